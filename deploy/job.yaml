@@ -25,7 +25,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: app
-          image: registry.example/bellerophon:0.1.0
+          image: registry.example/bellerophon:0.1.1
           command: [bellerophon, run, /packages/app.pkg, --host, /var/lib/bellerophon/host]
           securityContext:
             allowPrivilegeEscalation: false

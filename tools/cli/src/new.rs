@@ -9,10 +9,11 @@ use toml::Table;
 use crate::ui::Facts;
 
 /// The SDK and what it needs of ours. A project gets a copy, so that it matches this `pack`.
-static SDK: [(&str, Dir); 3] = [
-    ("sdk", include_dir!("$CARGO_MANIFEST_DIR/../../crates/sdk")),
-    ("sealed", include_dir!("$CARGO_MANIFEST_DIR/../../crates/sealed")),
-    ("unlock", include_dir!("$CARGO_MANIFEST_DIR/../../crates/unlock")),
+static SDK: [(&str, Dir); 4] = [
+    ("format", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/format")),
+    ("sdk", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/sdk")),
+    ("sealed", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/sealed")),
+    ("unlock", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/unlock")),
 ];
 
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
     let sdk = dir.join("bellerophon");
     put(&sdk.join("Cargo.toml"), workspace().to_string().as_bytes())?;
     put(&sdk.join("LICENSE-MIT"), include_bytes!("../../../LICENSE-MIT"))?;
-    SDK.iter().try_for_each(|(name, files)| copy(files, &sdk.join("crates").join(name)))?;
+    SDK.iter().try_for_each(|(name, files)| copy(files, &sdk.join("crates/trusted").join(name)))?;
     let next = format!("bellerophon build {}", dir.display());
     Facts::default().with("project", dir.display().to_string()).with("next", next).print()
 }
@@ -50,7 +51,7 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
 fn workspace() -> Table {
     let mut ours: Table = include_str!("../../../Cargo.toml").parse().expect("cargo has read it");
     ours.remove("profile");
-    ours["workspace"]["members"] = vec!["crates/*"].into();
+    ours["workspace"]["members"] = vec!["crates/trusted/*"].into();
     ours
 }
 

@@ -1,0 +1,5 @@
+//! Moved to `crates/formats/encryptor`.
+
+#![no_std]
+
+pub use moved::*;

@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/hases`.
+
+#![no_std]
+
+pub use moved::*;

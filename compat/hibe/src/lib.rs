@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/hibe`.
+
+#![no_std]
+
+pub use moved::*;

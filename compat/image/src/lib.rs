@@ -1,0 +1,5 @@
+//! Moved to `crates/formats/image`.
+
+#![no_std]
+
+pub use moved::*;

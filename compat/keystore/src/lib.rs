@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/keystore`.
+
+#![no_std]
+
+pub use moved::*;

@@ -1,0 +1,5 @@
+//! Moved to `crates/system/platform`.
+
+#![no_std]
+
+pub use moved::*;

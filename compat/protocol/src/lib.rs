@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/protocol`.
+
+#![no_std]
+
+pub use moved::*;

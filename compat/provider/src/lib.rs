@@ -1,0 +1,5 @@
+//! Moved to `crates/roles/provider`.
+
+#![no_std]
+
+pub use moved::*;

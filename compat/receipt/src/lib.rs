@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/receipt`.
+
+#![no_std]
+
+pub use moved::*;

@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/sdk`.
+
+#![no_std]
+
+pub use moved::*;

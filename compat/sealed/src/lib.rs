@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/sealed`.
+
+#![no_std]
+
+pub use moved::*;

@@ -1,0 +1,5 @@
+//! Moved to `crates/formats/surname`.
+
+#![no_std]
+
+pub use moved::*;

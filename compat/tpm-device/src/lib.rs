@@ -1,0 +1,5 @@
+//! Moved to `crates/system/tpm-device`.
+
+#![no_std]
+
+pub use moved::*;

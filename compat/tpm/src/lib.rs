@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/tpm`.
+
+#![no_std]
+
+pub use moved::*;

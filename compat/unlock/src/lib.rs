@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/unlock`.
+
+#![no_std]
+
+pub use moved::*;

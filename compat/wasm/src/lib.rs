@@ -1,0 +1,5 @@
+//! Moved to `crates/trusted/wasm`.
+
+#![no_std]
+
+pub use moved::*;

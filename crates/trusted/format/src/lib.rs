@@ -1,0 +1,150 @@
+//! The version of each stored format and each conversation.
+//!
+//! Each rises alone. None of them enters a label, a fingerprint or a key, so raising one renames
+//! nothing. A writer writes [`Format::latest`], and a reader takes every version up to it.
+//!
+//! ```
+//! use bellerophon_format::{PACKAGE, Unreadable, Version};
+//!
+//! assert_eq!(PACKAGE.accept(1), Ok(Version(1)));
+//! assert!(matches!(PACKAGE.accept(200), Err(Unreadable::Newer(_))));
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+use core::fmt;
+
+/// The mark and the authenticator that start a package or a sealed input.
+pub const PACKAGE: Format = Format::new("package", 1);
+/// A package's key, encrypted to one identity.
+pub const AUTHENTICATOR: Format = Format::new("authenticator", 1);
+/// An enclave's pages with their SIGSTRUCT.
+pub const IMAGE: Format = Format::new("enclave image", 1);
+/// The table of secrets inside an image.
+pub const SECRETS: Format = Format::new("table of secrets", 1);
+/// The payload of a function package.
+pub const WORKLOAD: Format = Format::new("function workload", 1);
+/// The payload of a sealed input.
+pub const INPUT: Format = Format::new("sealed input", 1);
+/// A sealed result.
+pub const RESULT: Format = Format::new("sealed result", 1);
+/// A receipt.
+pub const RECEIPT: Format = Format::new("receipt", 1);
+/// A machine's receipt key for one major epoch, as its host stores it.
+pub const RECEIPT_KEY: Format = Format::new("receipt key", 1);
+/// The keystore's file that names its TPM.
+pub const ANCHOR: Format = Format::new("keystore anchor", 1);
+/// The keystore's file of keys.
+pub const KEYSTORE: Format = Format::new("keystore", 1);
+/// The encrypted verifier in an enrolment file.
+pub const ENROLMENT_RECORD: Format = Format::new("enrolment record", 1);
+/// A manufacturer's or a server's keys, under a TPM.
+pub const VAULT: Format = Format::new("key vault", 1);
+/// A backup or a delegation, under a recovery key.
+pub const BUNDLE: Format = Format::new("backup or delegation", 1);
+
+/// Between an enclave that wants a key and the decryption enclave.
+pub const ATTESTATION: Format = Format::new("local attestation", 1);
+/// Between a host and the manufacturer's enclaves.
+pub const ENCLAVE_CALLS: Format = Format::new("enclave message", 1);
+/// Between a function's caller and the function enclave.
+pub const FUNCTION_CALLS: Format = Format::new("function call", 1);
+/// Between the provisioning enclave and the server.
+pub const PROVISIONING: Format = Format::new("provisioning message", 1);
+/// Between a host and its provider's signer.
+pub const APPROVAL: Format = Format::new("approval message", 1);
+/// Between the daemon and its callers. Version 2 gives each failure its code.
+pub const CONTROL: Format = Format::new("daemon message", 2);
+
+/// A kind of file or message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// What messages call it.
+    pub name: &'static str,
+    /// The version that this build writes.
+    pub latest: Version,
+}
+
+/// A version of one format, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u8);
+
+/// Why bytes cannot be read as a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    /// They are of a version that this build does not know.
+    Newer(Newer),
+    /// They are of no version, or contradict the one that they name.
+    Damaged,
+}
+
+/// A version past the latest of this build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Newer {
+    /// The format, with the latest version that this build reads.
+    pub format: Format,
+    /// The version that the bytes name.
+    pub found: u64,
+}
+
+impl Format {
+    /// A format whose versions run from 1 to `latest`.
+    pub const fn new(name: &'static str, latest: u8) -> Self {
+        Self { name, latest: Version(latest) }
+    }
+
+    /// The version that the number `found` stands for, if this build reads it.
+    pub fn accept(self, found: u64) -> Result<Version, Unreadable> {
+        match u8::try_from(found).map(Version) {
+            Ok(Version(0)) => Err(Unreadable::Damaged),
+            Ok(version) if version <= self.latest => Ok(version),
+            _ => Err(Unreadable::Newer(Newer { format: self, found })),
+        }
+    }
+
+    /// Splits off the byte in which `bytes` name their version.
+    pub fn split(self, bytes: &[u8]) -> Result<(Version, &[u8]), Unreadable> {
+        let (&found, rest) = bytes.split_first().ok_or(Unreadable::Damaged)?;
+        Ok((self.accept(found.into())?, rest))
+    }
+}
+
+impl fmt::Display for Newer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { format: Format { name, latest: Version(latest) }, found } = self;
+        write!(
+            f,
+            "made by a newer Bellerophon ({name}, version {found}; this one reads up to {latest})"
+        )
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Newer(newer) => write!(f, "it was {newer}"),
+            Self::Damaged => f.write_str("it is damaged"),
+        }
+    }
+}
+
+impl core::error::Error for Unreadable {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_version_up_to_the_latest_is_read_and_no_other() {
+        let format = Format::new("example", 2);
+        let newer = |found| Err(Unreadable::Newer(Newer { format, found }));
+        assert_eq!(
+            [0, 1, 2, 3, 257].map(|found| format.accept(found)),
+            [Err(Unreadable::Damaged), Ok(Version(1)), Ok(Version(2)), newer(3), newer(257)]
+        );
+        assert_eq!(format.split(&[1, 7]), Ok((Version(1), &[7][..])));
+        assert_eq!(format.split(&[]), Err(Unreadable::Damaged));
+    }
+}
