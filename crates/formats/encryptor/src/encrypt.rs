@@ -34,11 +34,11 @@ pub struct Options<'a> {
 
 /// An image, and what its authenticator must deliver.
 pub struct Encrypted {
-    /// The pages.
+    /// The encrypted program, and the stub that opens it.
     pub image: Image<'static>,
-    /// κ.
+    /// κ, the fresh key that the pages are encrypted under.
     pub key: PayloadKey,
-    /// φ.
+    /// φ, which the stub will compute from its table when it asks for that key.
     pub purpose: Purpose,
 }
 

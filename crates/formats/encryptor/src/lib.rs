@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod encrypt;
+mod file;
 mod package;
 
 pub use encrypt::{Encrypted, MAX_SECRET_BYTES, Options, check_secrets, encrypt};
+pub use file::{Contents, PackageError, PackageFile, Payload, Versions};
 pub use package::{Package, PayloadKind};

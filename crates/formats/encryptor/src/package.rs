@@ -1,13 +1,15 @@
 //! A package: an authenticator, then the payload that it unlocks.
 
+use std::fmt;
 use std::io::{self, Write};
 
+use format::Unreadable;
 use image::{Error, SignedImage};
 use protocol::authenticator::{Authenticator, Header};
 use sealed::head;
 
 /// What an authenticator unlocks.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PayloadKind {
     /// A [`SignedImage`].
     Program,
@@ -15,6 +17,16 @@ pub enum PayloadKind {
     Function,
     /// A sealed input.
     Input,
+}
+
+impl fmt::Display for PayloadKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Program => "a program's package",
+            Self::Function => "a function package",
+            Self::Input => "a sealed input",
+        })
+    }
 }
 
 /// A package's two parts. The first can be replaced without touching the second.
@@ -43,9 +55,11 @@ impl<'a> Package<'a> {
         let length = head::read(&mut payload)?.len();
         let authenticator = &bytes[..bytes.len() - payload.len()];
         let authenticator = &authenticator[authenticator.len() - length..];
-        let parsed = Authenticator::parse(authenticator);
-        let header = parsed.ok_or(io::Error::other("its authenticator does not parse"))?.header;
-        Ok(Self { authenticator, header, payload })
+        match Authenticator::read(authenticator) {
+            Ok((_, parsed)) => Ok(Self { authenticator, header: parsed.header, payload }),
+            Err(Unreadable::Damaged) => Err(io::Error::other("its authenticator does not parse")),
+            Err(newer) => Err(io::Error::other(newer)),
+        }
     }
 
     /// What the payload says it is.

@@ -10,6 +10,8 @@ mod signed;
 mod signing;
 pub mod sigstruct;
 
+use failure::{Code, Coded};
+
 pub use elf::Elf;
 pub use measure::Measurement;
 pub use pages::{Content, Image, PAGE, R, RW, RWX, Region, TCS};
@@ -47,4 +49,15 @@ pub enum Error {
     /// The key cannot sign enclaves.
     #[error("it is not a PEM RSA key of 3072 bits with exponent 3")]
     BadKey,
+}
+
+impl Coded for Error {
+    fn code(&self) -> Code {
+        match self {
+            Self::NotElf | Self::NotForSgx | Self::Unsupported(_) => Code::BadProgram,
+            Self::Damaged(_) => Code::Malformed,
+            Self::Limit(_) => Code::TooLarge,
+            Self::BadKey => Code::BadKey,
+        }
+    }
 }

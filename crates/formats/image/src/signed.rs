@@ -5,13 +5,13 @@
 
 use std::io::{self, Write};
 
+use format::{IMAGE, Unreadable, Version};
 use sgx_isa::{SecinfoFlags, Sigstruct};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::{Content, Error, Image, MAX_THREADS, Region, sigstruct};
 
-const VERSION: u32 = 1;
 const MAX_REGIONS: u32 = 4 * MAX_THREADS + 64;
 const CUT_SHORT: Error = Error::Damaged("it is cut short");
 
@@ -48,13 +48,19 @@ impl<'a> SignedImage<'a> {
     /// The first bytes of the stored form.
     pub const MAGIC: [u8; 8] = *b"BLRPHIMG";
 
+    /// The version of the stored form that starts with `bytes`.
+    pub fn version(bytes: &[u8]) -> Result<Version, Unreadable> {
+        let found = bytes.strip_prefix(&Self::MAGIC).and_then(<[u8]>::first_chunk);
+        IMAGE.accept(u32::from_le_bytes(*found.ok_or(Unreadable::Damaged)?).into())
+    }
+
     /// Parses the stored form, borrowing the pages from it.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| CUT_SHORT)?;
         if header.magic != Self::MAGIC {
             return Err(Error::Damaged("it does not hold an enclave image"));
         }
-        if header.version != VERSION {
+        if Self::version(bytes).is_err() {
             return Err(Error::Limit("its image has a format that this version does not know"));
         }
         if header.regions > MAX_REGIONS {
@@ -94,7 +100,7 @@ impl<'a> SignedImage<'a> {
         let regions = self.image.regions();
         let mut header = Header {
             magic: Self::MAGIC,
-            version: VERSION.into(),
+            version: u32::from(IMAGE.latest.0).into(),
             regions: (regions.len() as u32).into(),
             sigstruct: [0; _],
         };

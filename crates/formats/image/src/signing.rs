@@ -1,5 +1,6 @@
 //! The author's side of a SIGSTRUCT.
 
+use failure::Failure;
 use sgx_isa::{Attributes, AttributesFlags, SIGSTRUCT_HEADER1, SIGSTRUCT_HEADER2, Sigstruct};
 use sha2::{Digest, Sha256};
 use surname::{HashKey, RsaKey, RsaToken, Surnaming};
@@ -67,8 +68,8 @@ impl SigningKey {
         SignedImage { image, sigstruct, token: Vec::new() }
     }
 
-    fn fill(&self, sigstruct: &mut Sigstruct) -> files::Result<()> {
-        let RsaToken { signature, q1, q2, .. } = self.0.authorize(&signed_fields(sigstruct))?;
+    fn fill(&self, sigstruct: &mut Sigstruct) -> Result<(), surname::Error> {
+        let RsaToken { signature, q1, q2, .. } = self.0.sign(&signed_fields(sigstruct))?;
         (sigstruct.signature, sigstruct.q1, sigstruct.q2) = (signature, q1, q2);
         Ok(())
     }
@@ -88,14 +89,20 @@ impl Author {
     }
 
     /// Measures and signs a draft, and gives its SIGSTRUCT and its token.
-    pub fn complete(&self, draft: &SignedImage) -> files::Result<(Box<Sigstruct>, Vec<u8>)> {
+    pub fn sign_draft(&self, draft: &SignedImage) -> Result<(Box<Sigstruct>, Vec<u8>), surname::Error> {
         let mut sigstruct = draft.sigstruct.clone();
         sigstruct.enclavehash = draft.image.mrenclave();
         let token = match self {
             Self::Rsa(key) => key.fill(&mut sigstruct).map(|()| Vec::new()),
-            Self::Hash(key) => key.authorize(&signed_fields(&sigstruct)),
+            Self::Hash(key) => key.sign(&signed_fields(&sigstruct)),
         };
         Ok((sigstruct, token?))
+    }
+
+    /// The first release's [`Self::sign_draft`], whose error has no type.
+    #[doc(hidden)]
+    pub fn complete(&self, draft: &SignedImage) -> Result<(Box<Sigstruct>, Vec<u8>), Failure> {
+        Ok(self.sign_draft(draft)?)
     }
 
     /// What goes into the fields of the modulus and the exponent.

@@ -1,15 +1,15 @@
 //! A hash-based key, whose file counts the leaves that it has used.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use files::{Access, Document, Failure, Result, Secret};
+use disk::{Access, Document, FileKind, Secret};
+use failure::Failure;
 use serde::{Deserialize, Serialize};
 
-use crate::Surnaming;
 use crate::winternitz::{self, Classical, LEAVES, PostQuantum, Signer, Tree};
+use crate::{Error, Surnaming};
 
 /// What a hash-based key stands up to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,26 +58,26 @@ impl Strength {
 }
 
 impl HashKey {
+    /// The kind of file that holds one.
+    pub fn file_kind() -> FileKind {
+        FileKind::document::<KeyFile>()
+    }
+
     /// Makes a key in a new file.
-    pub fn create(path: &Path, strength: Strength) -> Result<Self> {
+    pub fn generate(path: &Path, strength: Strength) -> Result<Self, Error> {
         KeyFile { strength, secret: Secret::generate(), used: 0 }.create(path)?;
-        Self::open(path)
+        Self::load(path)
     }
 
     /// Reads a key and builds its tree, which takes about a tenth of a second.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path) -> Result<Self, Error> {
         if path.metadata().is_ok_and(|file| !file.is_file()) {
-            return Err(Failure::usage(
-                "a hash key must be a regular file, since it counts its signatures",
-            ));
+            return Err(Error::NotAFile);
         }
         let file = KeyFile::load(path)?;
         let secret = file.secret.expose();
         if secret.len() != 32 {
-            let path = path.display();
-            return Err(Failure::usage(format!(
-                "the secret in {path} does not have 64 hex digits"
-            )));
+            return Err(Error::BadSecret(path.into()));
         }
         let tree: Box<dyn Signer + Send + Sync> = match file.strength {
             Strength::Classical => Box::new(Tree::<Classical>::new(secret)),
@@ -86,7 +86,7 @@ impl HashKey {
         Ok(Self { path: path.into(), file, tree })
     }
 
-    /// Its strength.
+    /// Whether it is meant to stand up to a quantum computer.
     pub fn strength(&self) -> Strength {
         self.file.strength
     }
@@ -97,37 +97,37 @@ impl HashKey {
     }
 
     /// How many more messages it can authorise, by its file.
-    pub fn remaining(&self) -> Result<u32> {
+    pub fn signatures_left(&self) -> Result<u32, Error> {
         Ok(LEAVES.saturating_sub(KeyFile::load(&self.path)?.used))
     }
 
+    /// Makes the token of `message`, with a leaf that is never used again.
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
+        Ok(self.tree.token(self.take_leaf()?, message))
+    }
+
     /// Returns only once the disk says that the leaf is used.
-    fn take_leaf(&self) -> Result<u32> {
-        let shown = self.path.display();
-        let cannot =
-            |error: io::Error| Failure::environment(format!("cannot lock {shown}: {error}"));
+    fn take_leaf(&self) -> Result<u32, Error> {
+        let cannot = &disk::Error::io("lock", &self.path);
         // Saving replaces the file. So a link to it would keep the old count, and its folder has the lock.
         let path = self.path.canonicalize().map_err(cannot)?;
         let folder = File::open(path.parent().unwrap_or(&path)).map_err(cannot)?;
         folder.lock().map_err(cannot)?;
         if path.metadata().map_err(cannot)?.nlink() != 1 {
-            return Err(Failure::refused(format!(
-                "{shown} has a hard link, which would use its leaves again; remove the link"
-            )));
+            return Err(Error::HardLink(self.path.clone()));
         }
         let mut file = KeyFile::load(&path)?;
         if (file.strength, file.secret.expose()) != (self.strength(), self.expose()) {
-            return Err(Failure::refused(format!("{shown} now holds another key; try again")));
+            return Err(Error::Replaced(self.path.clone()));
         }
         let leaf = file.used;
         if leaf >= LEAVES {
-            return Err(Failure::refused(format!(
-                "{shown} has made all its 1,024 signatures; make a new key, which is a new author, and keep this one to open results"
-            )));
+            return Err(Error::UsedUp(self.path.clone()));
         }
         file.used += 1;
-        files::sweep(&path);
-        file.save(&path).map(|()| leaf)
+        disk::sweep(&path);
+        file.save(&path)?;
+        Ok(leaf)
     }
 }
 
@@ -139,8 +139,8 @@ impl Surnaming for HashKey {
         self.tree.id()
     }
 
-    fn authorize(&self, message: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.tree.token(self.take_leaf()?, message))
+    fn authorize(&self, message: &[u8]) -> Result<Vec<u8>, Failure> {
+        Ok(self.sign(message)?)
     }
 
     fn surname(message: &[u8], token: &Vec<u8>) -> Option<Vec<u8>> {

@@ -6,7 +6,7 @@
 use crypto_bigint::{CheckedSub, Limb, NonZero, U256, U1536, U3072, U6144};
 use crypto_primes::hazmat::{SetBits, SmallFactorsSieveFactory};
 use crypto_primes::{Flavor, is_prime, sieve_and_find};
-use files::{Failure, Result};
+use failure::Failure;
 use getrandom::SysRng;
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey, LineEnding};
@@ -16,7 +16,7 @@ use rsa::{BoxedUint, PrivateKey};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use crate::Surnaming;
+use crate::{Error, Surnaming};
 
 const EXPONENT: u8 = 3;
 
@@ -83,6 +83,21 @@ impl RsaKey {
     pub fn modulus(&self) -> [u8; 384] {
         little_endian(&self.0.n().to_be_bytes())
     }
+
+    /// Makes the token of `message`.
+    pub fn sign(&self, message: &[u8]) -> Result<RsaToken, Error> {
+        let hash = Sha256::digest(message);
+        let signature = self.0.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(&mut SysRng, &hash);
+        let signature = little_endian(&signature.map_err(|why| Error::Rsa(why.to_string()))?);
+        let modulus = self.modulus();
+
+        let [n, s] = [modulus, signature].map(|it| U3072::from_le_slice(&it));
+        let n = NonZero::new(n).expect("a modulus is not zero");
+        let (q1, square) = product(&s, &s).div_rem_vartime(&n);
+        let (q2, _) = product(&s, &square).div_rem_vartime(&n);
+        let [q1, q2] = [q1, q2].map(|quotient| little_endian(&quotient.to_be_bytes()));
+        Ok(RsaToken { modulus, signature, q1, q2 })
+    }
 }
 
 impl Surnaming for RsaKey {
@@ -93,18 +108,8 @@ impl Surnaming for RsaKey {
         RsaId { modulus_hash: Sha256::digest(self.modulus()).into(), pad: PKCS1_PAD }
     }
 
-    fn authorize(&self, message: &[u8]) -> Result<RsaToken> {
-        let hash = Sha256::digest(message);
-        let signature = self.0.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(&mut SysRng, &hash);
-        let signature = little_endian(&signature.map_err(Failure::environment)?);
-        let modulus = self.modulus();
-
-        let [n, s] = [modulus, signature].map(|it| U3072::from_le_slice(&it));
-        let n = NonZero::new(n).expect("a modulus is not zero");
-        let (q1, square) = product(&s, &s).div_rem_vartime(&n);
-        let (q2, _) = product(&s, &square).div_rem_vartime(&n);
-        let [q1, q2] = [q1, q2].map(|quotient| little_endian(&quotient.to_be_bytes()));
-        Ok(RsaToken { modulus, signature, q1, q2 })
+    fn authorize(&self, message: &[u8]) -> Result<RsaToken, Failure> {
+        Ok(self.sign(message)?)
     }
 
     /// The range checks carry the security, so nothing here may wrap.

@@ -2,22 +2,50 @@
 
 #![forbid(unsafe_code)]
 
+mod compat;
 mod signer;
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use files::{Access, Document, Failure, Membership, ProviderFile, Result, Secret, time};
+use disk::{Access, Document, Secret};
+use documents::{Membership, ProviderFile, time};
+use failure::{Code, Coded};
 use p256::ecdsa::SigningKey;
 use p256::elliptic_curve::Generate;
 use protocol::{Bytes, CpuId, Period, PoolName, Provider, PublicKey};
 use serde::{Deserialize, Serialize};
 
-pub use signer::{Declined, Until, ask, serve};
+#[doc(hidden)]
+pub use compat::{Office, serve};
+pub use signer::{Declined, Until, ask};
 
-/// A provider's private folder.
-pub struct Office {
+/// Why a provider's folder cannot be used or changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's sentence says what it is")]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] disk::Error),
+    #[error("the key in {} is damaged", .0.display())]
+    DamagedKey(PathBuf),
+    #[error("CPU {0} is not in the inventory")]
+    UnknownCpu(CpuId),
+}
+
+impl Coded for Error {
+    fn code(&self) -> Code {
+        match self {
+            Self::File(error) => error.code(),
+            Self::DamagedKey(_) => Code::Malformed,
+            Self::UnknownCpu(_) => Code::UnknownCpu,
+        }
+    }
+}
+
+/// A provider's private folder: its key, and the machines that it owns.
+pub struct Inventory {
     dir: PathBuf,
     key: SigningKey,
     minor: Period,
@@ -55,27 +83,27 @@ impl Document for Entry {
 const KEY_FILE: &str = "provider-key.toml";
 const INVENTORY: &str = "inventory";
 
-impl Office {
+impl Inventory {
     /// The public file in its folder.
     pub const PUBLIC_FILE: &str = "provider.toml";
 
     /// Makes a provider in `dir`.
-    pub fn create(dir: &Path, minor: Period) -> Result<Self> {
-        files::create_dir(dir, Access::Private)?;
-        files::create_dir(&dir.join(INVENTORY), Access::Private)?;
+    pub fn create(dir: &Path, minor: Period) -> Result<Self, Error> {
+        disk::create_dir(dir, Access::Private)?;
+        disk::create_dir(&dir.join(INVENTORY), Access::Private)?;
         let signing_key = Secret::new(SigningKey::generate().to_bytes().to_vec());
         KeyFile { minor, signing_key }.create(&dir.join(KEY_FILE))?;
-        let office = Self::open(dir)?;
-        ProviderFile { key: office.provider().key, minor }.save(&dir.join(Self::PUBLIC_FILE))?;
-        Ok(office)
+        let inventory = Self::open(dir)?;
+        ProviderFile { key: inventory.provider().key, minor }.save(&dir.join(Self::PUBLIC_FILE))?;
+        Ok(inventory)
     }
 
     /// Opens the provider in `dir`.
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(KEY_FILE);
         let KeyFile { minor, signing_key } = KeyFile::load(&path)?;
         let key = SigningKey::from_slice(signing_key.expose())
-            .map_err(|_| Failure::usage(format!("the key in {} is damaged", path.display())))?;
+            .map_err(|_| Error::DamagedKey(path))?;
         Ok(Self { dir: dir.into(), key, minor })
     }
 
@@ -90,27 +118,29 @@ impl Office {
     /// Gives `cpu` its one role, as a machine or a member of `pool`, and a new token.
     ///
     /// The entry changes only once `deliver` has taken the membership.
-    pub fn add(
+    pub fn add<E: From<Error>>(
         &self,
         cpu: CpuId,
         pool: Option<PoolName>,
         signer: String,
-        deliver: impl FnOnce(&Membership) -> Result<()>,
-    ) -> Result<()> {
+        deliver: impl FnOnce(&Membership) -> Result<(), E>,
+    ) -> Result<(), E> {
         let Provider { key, minor } = self.provider();
         let membership =
             Membership { provider_key: key, minor, pool, signer, token: Secret::generate() };
         deliver(&membership)?;
-        Entry { pool: membership.pool, token: membership.token }.save(&self.entry_path(cpu))
+        let entry = Entry { pool: membership.pool, token: membership.token };
+        Ok(entry.save(&self.entry_path(cpu)).map_err(Error::File)?)
     }
 
     /// Stops approving `cpu`. It keeps the keys that it has until they run out.
-    pub fn remove(&self, cpu: CpuId) -> Result<()> {
-        let removed = fs::remove_file(self.entry_path(cpu));
+    pub fn remove(&self, cpu: CpuId) -> Result<(), Error> {
+        let path = self.entry_path(cpu);
+        let removed = fs::remove_file(&path);
         let durable = removed.and_then(|()| fs::File::open(self.dir.join(INVENTORY))?.sync_all());
         durable.map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Failure::usage(format!("CPU {cpu} is not in the inventory")),
-            _ => Failure::environment(format!("cannot remove CPU {cpu}: {error}")),
+            ErrorKind::NotFound => Error::UnknownCpu(cpu),
+            _ => disk::Error::io("remove", &path)(error).into(),
         })
     }
 

@@ -8,17 +8,19 @@ use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use files::{Document, Secret};
+use disk::{Document, Secret};
 use hmac::{Hmac, KeyInit, Mac};
 use p256::ecdsa::Signature;
 use p256::ecdsa::signature::Signer;
 use protocol::provisioning::Statement;
-use protocol::{Target, wire};
+use protocol::Target;
+use protocol::wire::Codec;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::{Entry, Office};
+use crate::{Entry, Inventory};
 
+const WIRE: Codec = Codec(format::APPROVAL);
 /// Requests are served this many at a time.
 const WORKERS: usize = 64;
 /// A caller has this long to send its request, of at most this many bytes.
@@ -48,38 +50,38 @@ pub fn ask(
     statement: Statement,
 ) -> io::Result<Result<Vec<u8>, Declined>> {
     let tag = tag(token, &statement).finalize().into_bytes().into();
-    wire::send(&mut stream, &Request { statement, tag })?;
-    wire::receive_within(&mut Until(&stream, Instant::now() + ANSWER_TIME), REQUEST_SIZE)
+    WIRE.send(&mut stream, &Request { statement, tag })?;
+    Ok(WIRE.receive(&mut Until(&stream, Instant::now() + ANSWER_TIME), REQUEST_SIZE)?.1)
 }
 
-/// Serves for ever. The inventory is read for each request, so a change needs no restart.
-pub fn serve(office: &Office, listener: &TcpListener) {
-    thread::scope(|scope| {
-        for _ in 0..WORKERS {
-            scope.spawn(|| {
-                for stream in listener.incoming().flatten() {
-                    if let Err(error) = answer(office, stream) {
-                        tracing::debug!(%error, "a request broke off");
+impl Inventory {
+    /// Runs the signer for ever. The inventory is read for each request, so a change needs no restart.
+    pub fn serve(&self, listener: &TcpListener) {
+        thread::scope(|scope| {
+            for _ in 0..WORKERS {
+                scope.spawn(|| {
+                    for stream in listener.incoming().flatten() {
+                        if let Err(error) = self.answer(stream) {
+                            tracing::debug!(%error, "a request broke off");
+                        }
                     }
-                }
-            });
-        }
-    });
-}
-
-fn answer(office: &Office, mut stream: TcpStream) -> io::Result<()> {
-    let mut timed = Until(&stream, Instant::now() + REQUEST_TIME);
-    let request: Request = wire::receive_within(&mut timed, REQUEST_SIZE)?;
-    let outcome = office.approve(&request);
-    let Statement { cpu, identity, major, .. } = &request.statement;
-    match &outcome {
-        Ok(_) => tracing::info!(%cpu, target = %identity.target, major = major.0, "approved"),
-        Err(reason) => tracing::warn!(%cpu, target = %identity.target, ?reason, "declined"),
+                });
+            }
+        });
     }
-    wire::send(&mut stream, &outcome)
-}
 
-impl Office {
+    fn answer(&self, mut stream: TcpStream) -> io::Result<()> {
+        let mut timed = Until(&stream, Instant::now() + REQUEST_TIME);
+        let (version, request): (_, Request) = WIRE.receive(&mut timed, REQUEST_SIZE)?;
+        let outcome = self.approve(&request);
+        let Statement { cpu, identity, major, .. } = &request.statement;
+        match &outcome {
+            Ok(_) => tracing::info!(%cpu, target = %identity.target, major = major.0, "approved"),
+            Err(reason) => tracing::warn!(%cpu, target = %identity.target, ?reason, "declined"),
+        }
+        WIRE.at(version).send(&mut stream, &outcome)
+    }
+
     fn approve(&self, request: &Request) -> Result<Vec<u8>, Declined> {
         let Request { statement, tag: claimed } = request;
         let entry = Entry::load(&self.entry_path(statement.cpu)).map_err(|_| Declined::Unknown)?;
@@ -128,20 +130,20 @@ mod tests {
     fn signs_only_for_a_listed_cpu_with_its_token_in_its_role() {
         let dir = tempfile::tempdir().unwrap();
         let minor = Period(600.try_into().unwrap());
-        let office = Office::create(dir.path(), minor).unwrap();
+        let inventory = Inventory::create(dir.path(), minor).unwrap();
         let [machine, balancer, stranger] = [1, 2, 3].map(|n| CpuId(Bytes([n; 16])));
         let pool = |name: &str| PoolName::try_from(name.to_owned()).unwrap();
         let add = |cpu, pool| {
             let mut token = None;
-            let keep = |membership: &files::Membership| {
+            let keep = |membership: &documents::Membership| {
                 token = Some(membership.token.clone());
-                Ok(())
+                Ok::<_, crate::Error>(())
             };
-            office.add(cpu, pool, String::new(), keep).unwrap();
+            inventory.add(cpu, pool, String::new(), keep).unwrap();
             token.unwrap()
         };
         let (machine_token, balancer_token) = (add(machine, None), add(balancer, Some(pool("a"))));
-        let ours = office.provider();
+        let ours = inventory.provider();
         let approve = |cpu, token: &Secret, provider, target| {
             let schedule = Schedule { origin: Timestamp(0), major: minor };
             let manufacturer = ManufacturerId {
@@ -152,7 +154,7 @@ mod tests {
             let identity = Identity { manufacturer, provider, firmware: Firmware(1), target };
             let statement = Statement { nonce: [0; 32], cpu, identity, major: Major(0) };
             let tag = tag(token, &statement).finalize().into_bytes().into();
-            office.approve(&Request { statement, tag }).err()
+            inventory.approve(&Request { statement, tag }).err()
         };
 
         use {Declined::*, Target::*};
@@ -168,7 +170,7 @@ mod tests {
         );
         let slower = Provider { minor: Period(601.try_into().unwrap()), ..ours };
         assert_eq!(approve(machine, &machine_token, slower, Machine(machine)), Some(OtherIdentity));
-        office.remove(machine).unwrap();
+        inventory.remove(machine).unwrap();
         assert_eq!(approve(machine, &machine_token, ours, Machine(machine)), Some(Unknown));
     }
 }

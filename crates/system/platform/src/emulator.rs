@@ -5,7 +5,6 @@
 //! final), FS (it stays the host's), KSS, and the leaves that add or retype pages.
 
 mod build;
-mod keys;
 mod leaves;
 mod trap;
 
@@ -19,7 +18,7 @@ use sgx_isa::{SecinfoFlags, Secs};
 
 use crate::memory::Reservation;
 
-pub use keys::{Fuses, RootKey, provisioning_key};
+pub use fuses::{Fuses, RootKey, provisioning_key};
 
 /// An emulated CPU, between two resets.
 #[derive(Clone)]
@@ -31,7 +30,7 @@ pub struct Emulator {
 impl Emulator {
     /// Powers on the CPU that has these fuses.
     pub fn new(fuses: Fuses) -> Self {
-        Self { fuses: Arc::new(fuses), report_key_id: keys::random() }
+        Self { fuses: Arc::new(fuses), report_key_id: fuses::random() }
     }
 }
 

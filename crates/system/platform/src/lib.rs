@@ -14,6 +14,7 @@ pub mod runner;
 
 use std::io;
 
+use failure::{Code, Coded};
 use sgx_isa::{ErrorCode, SecinfoFlags, Secs, Sigstruct};
 
 pub use huge_pages::HugePages;
@@ -89,6 +90,15 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+}
+
+impl Coded for Error {
+    fn code(&self) -> Code {
+        match self {
+            Self::Refused(_) | Self::Invalid(_) => Code::Forged,
+            Self::Unavailable(_) | Self::System { .. } => Code::Cpu,
+        }
+    }
 }
 
 impl Error {

@@ -6,7 +6,7 @@ use sgx_isa::{
 };
 
 use super::build::permissions;
-use super::{Enclave, keys};
+use super::{Enclave};
 use crate::Fault;
 
 /// A leaf either faults or leaves a code in RAX.
@@ -40,7 +40,7 @@ impl Enclave {
         };
         let target = (&target.measurement, target.attributes, target.miscselect);
         let key = self.cpu.fuses.report_key(target, &report.keyid, &author.pad);
-        report.mac = keys::cmac(&key, [&report.mac_data()[..]]);
+        report.mac = fuses::cmac(&key, [&report.mac_data()[..]]);
         self.write(output, 512, report.as_ref())
     }
 

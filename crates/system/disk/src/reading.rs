@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::failure::failure;
-use crate::{Failure, Result, document};
+use crate::{Error, FileKind, Result, document};
 
 /// The whole of a file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -14,11 +13,8 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 /// As [`read`], if the file starts with `mark`. Of any other, only enough to say what it is.
 pub fn read_marked(path: &Path, mark: &[u8], limit: u64) -> Result<Vec<u8>> {
-    let too_large = |start: &[u8]| {
-        let what = document::describe(start).map(|what| what + ", ").unwrap_or_default();
-        let path = path.display();
-        Failure::usage(format!("{path} is {what}larger than the limit of {limit} bytes"))
-    };
+    let too_large =
+        |start: &[u8]| Error::TooLarge { path: path.into(), found: FileKind::of(start), limit };
     if path.metadata().is_ok_and(|file| file.len() > limit) {
         return Err(too_large(&read_start(path, 16)?));
     }
@@ -28,14 +24,14 @@ pub fn read_marked(path: &Path, mark: &[u8], limit: u64) -> Result<Vec<u8>> {
         let length = if start == mark { limit } else { document::MAX_SIZE };
         extend(start, &file, length + 1)
     };
-    let bytes = read().map_err(|error| failure("read", path, error))?;
+    let bytes = read().map_err(Error::io("read", path))?;
     if bytes.len() as u64 > limit { Err(too_large(&bytes)) } else { Ok(bytes) }
 }
 
 /// At most the first `length` bytes of a file.
 pub fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
     let bytes = File::open(path).and_then(|file| extend(Vec::new(), &file, length));
-    bytes.map_err(|error| failure("read", path, error))
+    bytes.map_err(Error::io("read", path))
 }
 
 /// One allocation for a regular file, so that no stray copy of a secret is left.
@@ -50,6 +46,6 @@ mod tests {
 
     #[test]
     fn an_endless_file_is_refused_at_the_limit() {
-        assert!(read(Path::new("/dev/zero"), 10).unwrap_err().message.contains("limit"));
+        assert!(matches!(read(Path::new("/dev/zero"), 10), Err(Error::TooLarge { .. })));
     }
 }

@@ -6,10 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, PersistError};
 
-use crate::failure::failure;
-use crate::{Failure, Result};
+use crate::{Error, Result};
 
 /// Starts the name of a file that is still being written. Its writer holds its lock.
 const PARTIAL: &str = ".partial-";
@@ -23,40 +22,69 @@ pub enum Access {
     Private,
 }
 
+/// A file that is being written beside its path. Until it is committed, the old file is as it was.
+pub struct Replacement<'a> {
+    path: &'a Path,
+    partial: NamedTempFile,
+}
+
+impl<'a> Replacement<'a> {
+    /// Starts an empty file that is to become `path`.
+    pub fn begin(path: &'a Path, access: Access) -> Result<Self> {
+        Ok(Self { path, partial: beside(path, access).map_err(Error::io("write", path))? })
+    }
+
+    /// Has `step` write, seek or sync the new file.
+    pub fn with_file<T>(&self, step: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+        step(self.partial.as_file()).map_err(Error::io("write", self.path))
+    }
+
+    /// Puts the new file in place, durably.
+    pub fn commit(self) -> Result<()> {
+        self.finish(|partial, path| partial.persist(path))
+    }
+
+    fn finish(
+        self,
+        rename: impl FnOnce(NamedTempFile, &Path) -> Result<File, PersistError>,
+    ) -> Result<()> {
+        let Self { path, partial } = self;
+        let finish = || {
+            partial.as_file().sync_all()?;
+            rename(partial, path)?;
+            File::open(folder(path))?.sync_all()
+        };
+        finish().map_err(Error::io("write", path))
+    }
+}
+
 /// Replaces `path` with what `fill` writes. After any failure the old file is as it was.
 pub fn write(
     path: &Path,
     access: Access,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    write_file(path, access, |file| {
+    let new = Replacement::begin(path, access)?;
+    new.with_file(|file| {
         let mut out = BufWriter::new(file);
         fill(&mut out).and_then(|()| out.flush())
-    })
+    })?;
+    new.commit()
 }
 
-/// As [`write()`], for a `fill` that seeks or syncs. A [`Failure`] inside its error is passed on.
-pub fn write_file(
-    path: &Path,
-    access: Access,
-    fill: impl FnOnce(&File) -> io::Result<()>,
-) -> Result<()> {
-    let write = || {
-        beside(path, access, fill)?.persist(path)?;
-        File::open(folder(path))?.sync_all()
-    };
-    write().map_err(|error| error.downcast().unwrap_or_else(|error| failure("write", path, error)))
-}
-
-/// Writes `path` unless it exists, and says whether it did. For keys, which must never be replaced.
+/// Writes `path` unless it exists, and says whether it did.
 pub fn write_new(path: &Path, access: Access, bytes: &[u8]) -> Result<bool> {
-    let write =
-        || match beside(path, access, |mut out| out.write_all(bytes))?.persist_noclobber(path) {
-            Ok(_) => File::open(folder(path))?.sync_all().map(|()| true),
-            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            Err(failed) => Err(failed.error),
-        };
-    write().map_err(|error| failure("write", path, error))
+    let new = Replacement::begin(path, access)?;
+    new.with_file(|mut file| file.write_all(bytes))?;
+    match new.finish(|partial, path| partial.persist_noclobber(path)) {
+        Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+/// Writes `path`, and fails if it exists. For keys, which must never be replaced.
+pub fn create(path: &Path, access: Access, bytes: &[u8]) -> Result<()> {
+    write_new(path, access, bytes)?.then_some(()).ok_or_else(|| Error::Exists(path.into()))
 }
 
 /// Makes a folder and its parents, unless they exist.
@@ -66,25 +94,20 @@ pub fn create_dir(path: &Path, access: Access) -> Result<()> {
         std::fs::create_dir_all(folder(path))?;
         DirBuilder::new().recursive(true).mode(mode).create(path)
     };
-    create().map_err(|error| failure("make", path, error))
+    create().map_err(Error::io("make", path))
 }
 
 /// Fails unless `dir` is this user's. Its service could not read the private files of another, such as root.
 pub fn check_owner(dir: &Path) -> Result<()> {
-    let owner = dir.metadata().map_err(|error| failure("read", dir, error))?.uid();
-    if owner == rustix::process::geteuid().as_raw() {
-        return Ok(());
-    }
-    let dir = dir.display();
-    Err(Failure::environment(format!(
-        "{dir} is another user's; run this with `sudo -u '#{owner}'`"
-    )))
+    let uid = dir.metadata().map_err(Error::io("read", dir))?.uid();
+    let is_ours = uid == rustix::process::geteuid().as_raw();
+    is_ours.then_some(()).ok_or_else(|| Error::OtherOwner { dir: dir.into(), uid })
 }
 
 /// Fails unless `dir` can take a file of `size` bytes.
 pub fn check_room(dir: &Path, size: usize) -> Result<()> {
     let write = || tempfile::tempfile_in(dir)?.write_all(&vec![0; size]);
-    write().map_err(|error| failure("write in", dir, error))
+    write().map_err(Error::io("write in", dir))
 }
 
 /// Removes the partial files that writers left beside `path` when they were killed.
@@ -104,11 +127,7 @@ pub fn sweep(path: &Path) {
     }
 }
 
-fn beside(
-    path: &Path,
-    access: Access,
-    fill: impl FnOnce(&File) -> io::Result<()>,
-) -> io::Result<NamedTempFile> {
+fn beside(path: &Path, access: Access) -> io::Result<NamedTempFile> {
     // Renaming would replace a device or a pipe, not write to it.
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
@@ -122,8 +141,6 @@ fn beside(
         .tempfile_in(folder(path))?;
     // Some network file systems have no locks, and then nothing is swept either.
     let _ = file.as_file().lock();
-    fill(file.as_file())?;
-    file.as_file().sync_all()?;
     Ok(file)
 }
 
@@ -133,8 +150,10 @@ fn folder(path: &Path) -> &Path {
 
 #[cfg(test)]
 mod tests {
+    use failure::{Code, Coded};
+
     use super::*;
-    use crate::{Kind, read};
+    use crate::read;
 
     #[test]
     fn a_failed_write_leaves_the_old_file_and_nothing_else() {
@@ -146,7 +165,7 @@ mod tests {
             out.write_all(&[0; 100_000])?;
             Err(ErrorKind::StorageFull.into())
         });
-        assert_eq!(failed.unwrap_err().kind, Kind::Environment);
+        assert_eq!(failed.unwrap_err().code(), Code::Io);
         assert_eq!(read(&path, 3).unwrap(), b"old");
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(dir.path().read_dir().unwrap().count(), 1);
@@ -166,7 +185,9 @@ mod tests {
             sweep(&dir.path().join("live"));
             file.metadata().map(|new| assert_eq!(new.permissions().mode() & 0o777, 0o600))
         };
-        write_file(&dir.path().join("live"), Access::Private, sweeping).unwrap();
+        let live = dir.path().join("live");
+        let new = Replacement::begin(&live, Access::Private).unwrap();
+        new.with_file(sweeping).and_then(|()| new.commit()).unwrap();
         let exists = [".partial-dead", ".partial-old", ".partial-new", ".a user's", "live"]
             .map(|it| dir.path().join(it).exists());
         assert_eq!(exists, [false, false, true, true, true]);

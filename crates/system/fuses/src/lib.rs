@@ -1,7 +1,12 @@
-//! The CPU's secrets, and the keys that EGETKEY and EREPORT derive from them.
+//! The secrets of an emulated CPU, and the keys that EGETKEY and EREPORT derive from them.
+//!
+//! The emulator and the maker of its CPUs both need these, and the maker needs no emulator.
+
+#![forbid(unsafe_code)]
 
 use aes::Aes128;
 use cmac::{Cmac, KeyInit, Mac};
+use disk::{Access, Document};
 use image::sigstruct::{PKCS1_PAD, Surname};
 use serde::{Deserialize, Serialize};
 use sgx_isa::{
@@ -26,6 +31,16 @@ pub struct Fuses {
 #[derive(Clone, Serialize, Deserialize, ZeroizeOnDrop)]
 pub struct RootKey(#[serde(with = "hex")] pub [u8; 16]);
 
+/// An emulated CPU, as a file.
+#[derive(Serialize, Deserialize)]
+pub struct FusesFile(pub Fuses);
+
+impl Document for FusesFile {
+    const KIND: &str = "fuses";
+    const ABOUT: &str = "An emulated CPU. Keep it outside the host's folder: a real host cannot read or restore fuses.";
+    const ACCESS: Access = Access::Private;
+}
+
 impl Fuses {
     /// A new CPU.
     pub fn generate(cpusvn: [u8; 16]) -> Self {
@@ -33,7 +48,7 @@ impl Fuses {
     }
 
     /// EGETKEY, for an initialised enclave.
-    pub(super) fn key(
+    pub fn key(
         &self,
         secs: &Secs,
         author: &Surname,
@@ -81,7 +96,7 @@ impl Fuses {
     }
 
     /// The key of reports for the enclave with this measurement, attributes and MISCSELECT.
-    pub(super) fn report_key(
+    pub fn report_key(
         &self,
         (mrenclave, attributes, miscselect): (&[u8; 32], Attributes, Miscselect),
         key_id: &[u8; 32],
@@ -131,13 +146,15 @@ impl Versioned<'_> {
     }
 }
 
-pub(super) fn cmac<'a>(key: &[u8; 16], parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 16] {
+/// AES-CMAC of the joined `parts`.
+pub fn cmac<'a>(key: &[u8; 16], parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 16] {
     let mut mac = Cmac::<Aes128>::new(key.into());
     parts.into_iter().for_each(|part| mac.update(part));
     mac.finalize().into_bytes().into()
 }
 
-pub(super) fn random<const N: usize>() -> [u8; N] {
+/// Bytes from the system's generator.
+pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the system supplies random numbers");
     bytes

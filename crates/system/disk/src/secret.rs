@@ -15,7 +15,9 @@ impl Secret {
 
     /// 256 random bits.
     pub fn generate() -> Self {
-        Self(protocol::random::<32>().expect("the system supplies random numbers").into())
+        let mut secret = Self(vec![0; 32]);
+        getrandom::fill(&mut secret.0).expect("the system supplies random numbers");
+        secret
     }
 
     /// The secret itself.

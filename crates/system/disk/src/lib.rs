@@ -1,0 +1,19 @@
+//! Bounded reads, atomic writes and TOML documents. Every error names its file.
+
+#![forbid(unsafe_code)]
+
+mod document;
+mod error;
+mod kind;
+mod reading;
+mod secret;
+mod writing;
+
+pub use document::{Document, why_not_a_document};
+pub use error::{Error, Result};
+pub use kind::FileKind;
+pub use reading::{read, read_marked, read_start};
+pub use secret::Secret;
+pub use writing::{
+    Access, Replacement, check_owner, check_room, create, create_dir, sweep, write, write_new,
+};
