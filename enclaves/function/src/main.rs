@@ -4,8 +4,10 @@
 
 use std::io::{Read, Write};
 
-use protocol::function::{Call, Invocation, MAX_MESSAGE, MRSIGNER, Order, Witnessed, Workload};
-use protocol::{Refusal, aead, wire};
+use protocol::function::{
+    Call, Invocation, MAX_MESSAGE, MRSIGNER, Order, WIRE, Witnessed, Workload,
+};
+use protocol::{Refusal, aead};
 use sealed::{Binding, Envelope, PackageKey};
 use sha2::{Digest, Sha256};
 use unlock::{PayloadKey, Purpose};
@@ -43,10 +45,10 @@ fn invoke(
     let (export, args, stdin_sha256) =
         (call.export.clone(), call.args.clone(), Sha256::digest(&call.stdin).into());
     let outcome = wasm::run(&workload.module, call, workload.fuel);
-    let Some(binding) = binding else { return Ok(wire::encode(&outcome)) };
+    let Some(binding) = binding else { return Ok(WIRE.encode(&outcome)) };
 
     // A failure is sealed too: the host learns only the size.
-    let witnessed = wire::encode(&Witnessed { export, args, stdin_sha256, outcome });
+    let witnessed = WIRE.encode(&Witnessed { export, args, stdin_sha256, outcome });
     let mut result = package.seal_result(&binding, Vec::new()).map_err(|_| Refusal::Cpu)?;
     result.write_all(&witnessed).and_then(|()| result.finish()).map_err(|_| Refusal::Cpu)
 }
@@ -60,7 +62,8 @@ fn open_call(
     let key = unlock(envelope.authenticator.clone(), envelope.purpose(&workload.0))?;
     let mut call = Vec::new();
     envelope.open(&key, package, input).read_to_end(&mut call).map_err(|_| Refusal::BadInput)?;
-    Ok((wire::decode(&call).ok_or(Refusal::BadInput)?, envelope.binding(&key)))
+    let (_, call) = WIRE.decode(&call).map_err(|_| Refusal::BadInput)?;
+    Ok((call, envelope.binding(&key)))
 }
 
 fn unlock(authenticator: Vec<u8>, purpose: Purpose) -> Result<PayloadKey, Refusal> {

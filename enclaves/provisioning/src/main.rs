@@ -6,9 +6,9 @@ mod exchange;
 mod tls;
 
 use keystore::Writer;
-use protocol::enclave::{Description, Request};
+use protocol::enclave::{Description, Request, WIRE};
 use protocol::provisioning::ProvisioningKey;
-use protocol::{Refusal, Svn, enrolment, wire};
+use protocol::{Refusal, Svn, enrolment};
 use runtime::Outside;
 
 fn main() -> Result<(), Refusal> {
@@ -19,12 +19,12 @@ fn main() -> Result<(), Refusal> {
     };
     runtime::serve(|request| {
         let keystore = match request {
-            Request::Describe => return Ok(wire::encode(&us)),
+            Request::Describe => return Ok(WIRE.encode(&us)),
             Request::Enrol => {
                 let manufacturer =
                     sdk::secret(enrolment::ENROLMENT_KEY).ok_or(Refusal::UntrustedServer)?;
                 let verifier = provisioning_key(us.svn)?.verifier(us.cpu);
-                return Ok(wire::encode(&enrolment::seal(manufacturer.expose(), &us, &verifier)?));
+                return Ok(WIRE.encode(&enrolment::seal(manufacturer.expose(), &us, &verifier)?));
             }
             Request::Rotate { now } => Writer::open(Outside, &seal)?.rotate(now)?,
             Request::Provision { provider, pool, major, receipt_enclave } => {
@@ -32,7 +32,7 @@ fn main() -> Result<(), Refusal> {
             }
             _ => return Err(Refusal::Malformed),
         };
-        Ok(wire::encode(&keystore.status()))
+        Ok(WIRE.encode(&keystore.status()))
     });
     Ok(())
 }

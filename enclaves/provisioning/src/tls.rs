@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read, Write};
 
 use protocol::enclave::{Call, Host};
-use protocol::provisioning::{Denial, EXPORTER_LABEL};
+use protocol::provisioning::{Denial, EXPORTER_LABEL, WIRE};
 use protocol::{Refusal, wire};
 use runtime::Outside;
 use rustls::{ClientConnection, Error, StreamOwned};
@@ -34,8 +34,10 @@ impl Server {
 
     /// Sends one message, and takes the answer.
     pub fn ask<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T, Refusal> {
-        wire::send(&mut self.0, message).map_err(broken)?;
-        wire::receive::<Result<T, Denial>>(&mut self.0).map_err(broken)?.map_err(Refusal::Denied)
+        WIRE.send(&mut self.0, message).map_err(broken)?;
+        let (_, answer): (_, Result<T, Denial>) =
+            WIRE.receive(&mut self.0, wire::MAX_FRAME).map_err(broken)?;
+        answer.map_err(Refusal::Denied)
     }
 }
 

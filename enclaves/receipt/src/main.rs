@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
+use protocol::enclave::WIRE;
 use protocol::{Refusal, wire};
 use receipts::{Digest, KEY_PURPOSE, Order, Reading, SigningKey, Slot};
 use sgx_isa::Report;
@@ -57,7 +58,7 @@ impl Memory {
         let slot =
             self.slots.lock().ok().and_then(|slots| slots.recv().ok()).ok_or(Refusal::Cpu)?;
         let signature = slot.read(&Digest::pick(caller.purpose(), &measurement.0)).sum();
-        Ok(wire::encode(&Reading { measurement, signature }))
+        Ok(WIRE.encode(&Reading { measurement, signature }))
     }
 
     fn hold(&self, seed: &PayloadKey) -> Result<(), Refusal> {

@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::thread;
 
 use keystore::{Keys, Reader, SealKey};
-use protocol::enclave::{ADDRESS, Call, Host, Request};
+use protocol::enclave::{ADDRESS, Call, Host, Request, WIRE};
 use protocol::{Bytes, Refusal, Svn, wire};
 use serde::de::DeserializeOwned;
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report};
@@ -38,8 +38,9 @@ impl Host for Outside {
 fn call_within(limit: usize, call: &Call) -> Result<Vec<u8>, Refusal> {
     let answer = LINK.with_borrow_mut(|link| {
         let link = link.as_mut().ok()?;
-        wire::send(link.get_mut(), call).ok()?;
-        wire::receive_within::<Option<Vec<u8>>>(link, limit).ok()?
+        WIRE.send(link.get_mut(), call).ok()?;
+        let (_, answer) = WIRE.receive::<Option<Vec<u8>>>(link, limit).ok()?;
+        answer
     });
     answer.ok_or(Refusal::Host)
 }
@@ -86,7 +87,8 @@ fn in_own_frame<R: DeserializeOwned>(
     handle: &impl Fn(R) -> Result<Vec<u8>, Refusal>,
     request: &[u8],
 ) -> Result<Vec<u8>, Refusal> {
-    handle(wire::decode(request).ok_or(Refusal::Malformed)?)
+    let (_, request) = WIRE.decode(request).map_err(|_| Refusal::Malformed)?;
+    handle(request)
 }
 
 /// Gets an authenticator's κ from the decryption enclave that has this `mrsigner`.

@@ -3,7 +3,8 @@
 use std::io;
 
 use protocol::enclave::{Call, File, Host};
-use protocol::{Refusal, Svn, Timestamp, aead, wire};
+use protocol::wire::Codec;
+use protocol::{Refusal, Svn, Timestamp, aead};
 use serde::{Deserialize, Serialize};
 use tpm::{Auth, EndorsementKey, Index, Session};
 use zeroize::Zeroizing;
@@ -15,6 +16,7 @@ pub const INDEXES: [u32; 2] = [0x0100_be10, 0x0100_be11];
 /// The bytes in each.
 pub const RECORD_SIZE: usize = 77;
 const EMPTY: [u8; RECORD_SIZE] = [0; _];
+const ANCHOR: Codec = Codec(format::ANCHOR);
 
 /// The seal key that the manufacturer's enclaves share on one CPU and firmware.
 pub struct SealKey {
@@ -97,8 +99,8 @@ impl Record {
 impl<H: Host + Clone> Storage<H> {
     /// Connects to the TPM that the anchor names.
     pub fn open(host: H, seal: &SealKey) -> Result<Self, Refusal> {
-        let anchor: Anchor =
-            wire::decode(&host.call(Call::Load(File::Anchor))?).ok_or(Refusal::NotProvisioned)?;
+        let file = host.call(Call::Load(File::Anchor))?;
+        let (_, anchor) = ANCHOR.decode::<Anchor>(&file).map_err(|_| Refusal::NotProvisioned)?;
         match aead::open(&seal.anchor_key(), &[], &anchor.sealed_endorsement_key) {
             Some(tpm) => Self::connect(host, seal, &tpm),
             None if anchor.svn != seal.svn => Err(Refusal::FirmwareChanged),
@@ -110,7 +112,7 @@ impl<H: Host + Clone> Storage<H> {
     pub fn pin(host: H, seal: &SealKey, tpm: &EndorsementKey) -> Result<Self, Refusal> {
         let storage = Self::connect(host, seal, tpm)?;
         let sealed_endorsement_key = aead::seal(&seal.anchor_key(), &[], tpm)?;
-        let anchor = wire::encode(&Anchor { svn: seal.svn, sealed_endorsement_key });
+        let anchor = ANCHOR.encode(&Anchor { svn: seal.svn, sealed_endorsement_key });
         storage.host.call(Call::Store(File::Anchor, anchor))?;
         Ok(storage)
     }
@@ -151,13 +153,13 @@ impl<H: Host + Clone> Storage<H> {
     /// The slot's keys, if the host still has the file that `record` opens.
     pub fn load(&self, slot: Slot, record: &Record) -> Result<Option<Keys>, Refusal> {
         let file = self.host.call(Call::Load(File::Keys(slot.0)))?;
-        Ok(file
-            .strip_prefix(&[wire::VERSION])
-            .and_then(|file| aead::open(&record.file_key, &[], file)))
+        let sealed = format::KEYSTORE.split(&file).ok();
+        Ok(sealed.and_then(|(_, sealed)| aead::open(&record.file_key, &[], sealed)))
     }
 
     pub fn store(&self, slot: Slot, record: &Record, keys: &Keys) -> Result<(), Refusal> {
-        let file = [vec![wire::VERSION], aead::seal(&record.file_key, &[], keys)?].concat();
+        let sealed = aead::seal(&record.file_key, &[], keys)?;
+        let file = [vec![format::KEYSTORE.latest.0], sealed].concat();
         self.host.call(Call::Store(File::Keys(slot.0), file)).map(drop)
     }
 }

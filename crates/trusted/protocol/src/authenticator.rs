@@ -1,5 +1,6 @@
 //! The authenticator: κ, H, φ and the policy, encrypted to an identity and an epoch.
 
+use format::{Unreadable, Version};
 use hibe::{Encapsulation, Params, Tree};
 use serde::{Deserialize, Serialize};
 use sgx_isa::{Attributes, AttributesFlags, Report, Sigstruct};
@@ -7,7 +8,10 @@ use sha2::{Digest, Sha256};
 use unlock::{PayloadKey, Purpose};
 use zeroize::Zeroizing;
 
-use crate::{Bytes, Identity, Major, Refusal, Target, Timestamp, aead, wire};
+use crate::wire::Codec;
+use crate::{Bytes, Identity, Major, Refusal, Target, Timestamp, aead};
+
+const WIRE: Codec = Codec(format::AUTHENTICATOR);
 
 /// The clear part, which the encryption binds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,16 +62,21 @@ impl<'a> Authenticator<'a> {
         let slots = header.identity.slots(header.major);
         let (key, encapsulation) =
             hibe::encapsulate(params, &slots, leaf).map_err(|_| Refusal::Malformed)?;
-        let clear = wire::encode(&(header, encapsulation));
+        let clear = WIRE.encode(&(header, encapsulation));
         let sealed = aead::seal(key.expose(), &clear, body)?;
         Ok([clear, sealed].concat())
     }
 
-    /// Splits `bytes` into their parts.
+    /// Splits `bytes` into their parts, and says which version they are in.
+    pub fn read(bytes: &'a [u8]) -> Result<(Version, Self), Unreadable> {
+        let (version, (header, encapsulation), sealed) = WIRE.decode_prefix(bytes)?;
+        let clear = bytes.get(..bytes.len() - sealed.len()).ok_or(Unreadable::Damaged)?;
+        Ok((version, Self { header, encapsulation, clear, sealed }))
+    }
+
+    /// As [`Self::read`], without the version or the reason for a failure.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let ((header, encapsulation), sealed) = wire::decode_prefix(bytes)?;
-        let clear = bytes.get(..bytes.len() - sealed.len())?;
-        Some(Self { header, encapsulation, clear, sealed })
+        Self::read(bytes).ok().map(|(_, authenticator)| authenticator)
     }
 
     /// Decrypts the body. Every failure looks the same.

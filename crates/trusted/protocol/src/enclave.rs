@@ -9,7 +9,8 @@ use crate::provisioning::Statement;
 use crate::wire::Codec;
 use crate::{Bytes, CpuId, Identity, Major, PoolName, Provider, Refusal, Svn, Timestamp};
 
-/// How every [`Call`], [`Request`] and answer is written.
+/// How every [`Call`] is written, and its answer: an `Option<Vec<u8>>`. So is every request that
+/// [`Call::Next`] brings, be it a [`Request`], a function's `Invocation` or a receipt's `Order`.
 pub const WIRE: Codec = Codec(format::ENCLAVE_CALLS);
 /// The address that an enclave's threads connect to, to reach their host.
 pub const ADDRESS: &str = "host:0";

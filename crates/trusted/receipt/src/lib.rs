@@ -13,7 +13,9 @@ mod scheme;
 mod tests;
 mod verifier;
 
-use protocol::{Bytes, wire};
+use format::{Unreadable, Version};
+use protocol::Bytes;
+use protocol::wire::Codec;
 use serde::{Deserialize, Serialize};
 use sgx_isa::{AttributesFlags, Report};
 use unlock::Purpose;
@@ -77,17 +79,28 @@ pub struct Receipt {
     pub reading: Reading,
 }
 
+impl IssuedKey {
+    /// How the server writes one, and the host stores it.
+    pub const WIRE: Codec = Codec(format::RECEIPT_KEY);
+}
+
 impl Receipt {
     /// The first bytes of a receipt.
     pub const MAGIC: [u8; 8] = *b"BLRPHRCT";
+    const WIRE: Codec = Codec(format::RECEIPT);
 
     /// All of the file that goes before the result.
     pub fn to_bytes(&self) -> Vec<u8> {
-        [&Self::MAGIC[..], &wire::encode(self)].concat()
+        [&Self::MAGIC[..], &Self::WIRE.encode(self)].concat()
     }
 
-    /// Splits a file into the receipt and its result.
+    /// Splits a file into its version, the receipt and the result.
+    pub fn read(file: &[u8]) -> Result<(Version, Self, &[u8]), Unreadable> {
+        Self::WIRE.decode_prefix(file.strip_prefix(&Self::MAGIC).ok_or(Unreadable::Damaged)?)
+    }
+
+    /// As [`Self::read`], without the version or the reason for a failure.
     pub fn parse(file: &[u8]) -> Option<(Self, &[u8])> {
-        wire::decode_prefix(file.strip_prefix(&Self::MAGIC)?)
+        Self::read(file).ok().map(|(_, receipt, result)| (receipt, result))
     }
 }

@@ -2,28 +2,31 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+use format::{Format, Version};
+
 use crate::invalid;
 
 /// The first bytes of anything that has an authenticator.
 pub const MAGIC: [u8; 8] = *b"BLRPHPKG";
 /// The longest authenticator. Real ones are under 1 KiB.
 pub const MAX_AUTHENTICATOR: usize = 4096;
-const VERSION: u32 = 1;
+/// What [`mark`] and [`expect`] stand for, since they are told no format.
+const FIRST_VERSION: Format = Format::new("file", 1);
 
-/// `magic`, and the version after it.
+/// `magic`, and version 1 after it.
 pub fn mark(magic: [u8; 8]) -> Vec<u8> {
-    [&magic[..], &VERSION.to_le_bytes()].concat()
+    latest_mark(magic, FIRST_VERSION)
 }
 
 /// Writes all that goes before a payload.
 pub fn write(out: &mut dyn Write, authenticator: &[u8]) -> io::Result<()> {
-    let length = authenticator.len() as u32;
-    out.write_all(&[&mark(MAGIC)[..], &length.to_le_bytes(), authenticator].concat())
+    let (mark, length) = (latest_mark(MAGIC, format::PACKAGE), authenticator.len() as u32);
+    out.write_all(&[&mark[..], &length.to_le_bytes(), authenticator].concat())
 }
 
 /// Reads the authenticator, and leaves `source` at the payload.
 pub fn read(source: &mut impl Read) -> io::Result<Vec<u8>> {
-    expect(source, MAGIC)?;
+    read_version(source, MAGIC, format::PACKAGE)?;
     let length = u32::from_le_bytes(take(source)?) as usize;
     if length > MAX_AUTHENTICATOR {
         return Err(invalid("its authenticator is too long"));
@@ -32,15 +35,26 @@ pub fn read(source: &mut impl Read) -> io::Result<Vec<u8>> {
     fill(source, &mut authenticator).map(|()| authenticator)
 }
 
-/// Reads the [`mark`] of `magic`.
+/// Reads the [`mark`] of `magic`, in version 1.
 pub fn expect(source: &mut impl Read, magic: [u8; 8]) -> io::Result<()> {
+    read_version(source, magic, FIRST_VERSION).map(drop)
+}
+
+/// Reads `magic`, and the version of `format` after it.
+///
+/// For a version that this build does not read, the error is of kind [`ErrorKind::InvalidData`]
+/// and holds a [`format::Unreadable`]. Every reader in this crate passes that error on.
+pub fn read_version(source: &mut impl Read, magic: [u8; 8], format: Format) -> io::Result<Version> {
     if take(source)? != magic {
         return Err(invalid("it is another kind of file"));
     }
-    match u32::from_le_bytes(take(source)?) {
-        VERSION => Ok(()),
-        _ => Err(invalid("it has a format that this version does not know")),
-    }
+    let found = u32::from_le_bytes(take(source)?);
+    format.accept(found.into()).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))
+}
+
+/// `magic`, and the version of `format` that this build writes: four bytes, little-endian.
+pub(crate) fn latest_mark(magic: [u8; 8], format: Format) -> Vec<u8> {
+    [&magic[..], &u32::from(format.latest.0).to_le_bytes()].concat()
 }
 
 pub(crate) fn take<const N: usize>(source: &mut impl Read) -> io::Result<[u8; N]> {

@@ -52,13 +52,13 @@ impl PackageKey {
     pub fn seal_result<W: Write>(&self, binding: &Binding, mut out: W) -> io::Result<Sealer<W>> {
         // The host can run the enclave twice on one nonce.
         let salt = random()?;
-        out.write_all(&[&head::mark(RESULT)[..], &salt].concat())?;
+        out.write_all(&[&head::latest_mark(RESULT, format::RESULT)[..], &salt].concat())?;
         Ok(Sealer::new(&self.result_key(binding, &salt), out))
     }
 
     /// Starts to read the result in `source`.
     pub fn open_result<R: Read>(&self, binding: &Binding, mut source: R) -> io::Result<Opener<R>> {
-        head::expect(&mut source, RESULT)?;
+        head::read_version(&mut source, RESULT, format::RESULT)?;
         Ok(Opener::new(&self.result_key(binding, &head::take(&mut source)?), source))
     }
 
@@ -78,7 +78,7 @@ impl Envelope {
     /// Reads one, and leaves `source` at the stream.
     pub fn read(source: &mut impl Read) -> io::Result<Self> {
         let authenticator = head::read(source)?;
-        head::expect(source, INPUT)?;
+        head::read_version(source, INPUT, format::INPUT)?;
         Ok(Self { authenticator, salt: head::take(source)? })
     }
 
@@ -90,7 +90,7 @@ impl Envelope {
         mut out: W,
     ) -> io::Result<Sealer<W>> {
         head::write(&mut out, &self.authenticator)?;
-        out.write_all(&[&head::mark(INPUT)[..], &self.salt].concat())?;
+        out.write_all(&[&head::latest_mark(INPUT, format::INPUT)[..], &self.salt].concat())?;
         Ok(Sealer::new(&self.stream_key(key, package), out))
     }
 
@@ -118,12 +118,12 @@ impl Envelope {
 
 /// A function package's payload: the MRENCLAVE of the function enclave that it is for, and its workload.
 pub fn workload_payload(enclave: &[u8; 32], encrypted: &[u8]) -> Vec<u8> {
-    [&head::mark(WORKLOAD), &enclave[..], encrypted].concat()
+    [&head::latest_mark(WORKLOAD, format::WORKLOAD), &enclave[..], encrypted].concat()
 }
 
 /// The two parts of [`workload_payload`].
 pub fn split_workload(mut payload: &[u8]) -> io::Result<([u8; 32], &[u8])> {
-    head::expect(&mut payload, WORKLOAD)?;
+    head::read_version(&mut payload, WORKLOAD, format::WORKLOAD)?;
     Ok((head::take(&mut payload)?, payload))
 }
 

@@ -29,6 +29,8 @@ pub struct Asker {
 
 /// An enclave on this CPU whose [`Hello`] has been verified.
 pub struct Caller {
+    /// A stub keeps the version that it was packed with, so the reply is in this one.
+    version: u8,
     report: Report,
     purpose: Purpose,
     public: Point,
@@ -74,7 +76,8 @@ impl Caller {
     pub fn verify(hello: &Hello, request: &[u8; 32]) -> Result<Self, Rejected> {
         let transcript = hello_transcript(&hello.public, &hello.purpose, request);
         let report = verified(hello.version, &hello.report, &transcript)?;
-        Ok(Self { report, purpose: Purpose(hello.purpose), public: hello.public, transcript })
+        let Hello { version, public, purpose, .. } = *hello;
+        Ok(Self { version, report, purpose: Purpose(purpose), public, transcript })
     }
 
     /// Who the CPU says it is.
@@ -96,7 +99,7 @@ impl Caller {
             .encrypt_inout_detached(&[0; 12].into(), &[], (&mut sealed_key[..]).into())
             .map_err(|_| Rejected)?;
         let report = report_for(&self.report.into(), &transcript)?;
-        Ok(Reply { version: VERSION, public, sealed_key, tag: tag.into(), report })
+        Ok(Reply { version: self.version, public, sealed_key, tag: tag.into(), report })
     }
 }
 
@@ -145,7 +148,8 @@ fn verified(version: u8, report: &[u8; 432], transcript: &[u8; 32]) -> Result<Re
     let key = Zeroizing::new(request.egetkey().map_err(|_| Rejected)?);
     let mac = Cmac::<Aes128>::new((&*key).into()).chain_update(report.mac_data());
     mac.verify_slice(&report.mac).map_err(|_| Rejected)?;
-    if version != VERSION || report.reportdata != report_data(transcript) {
+    format::ATTESTATION.accept(version.into()).map_err(|_| Rejected)?;
+    if report.reportdata != report_data(transcript) {
         return Err(Rejected);
     }
     Ok(report)

@@ -3,8 +3,8 @@
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Report, Sigstruct, Targetinfo};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The first byte of each message.
-pub const VERSION: u8 = 1;
+/// The first byte of each message that this build starts an exchange with.
+pub const VERSION: u8 = format::ATTESTATION.latest.0;
 
 /// An uncompressed P-256 point.
 pub type Point = [u8; 65];
@@ -46,7 +46,7 @@ pub struct Hello {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Reply {
-    /// [`VERSION`].
+    /// The version of the [`Hello`] that it answers.
     pub version: u8,
     /// The decryption enclave's ephemeral key.
     pub public: Point,
