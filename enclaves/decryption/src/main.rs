@@ -1,4 +1,4 @@
-//! The decryption enclave: gives κ to the one enclave that an authenticator names.
+//! The decryption enclave: gives an authenticator's payload key to the one enclave that it names.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +17,7 @@ fn main() -> Result<(), Refusal> {
 }
 
 fn unlock(keys: &Keys, authenticator: &[u8], hello: &[u8]) -> Result<Vec<u8>, Refusal> {
-    // Many balancers share a pool's key, so it never lets code near one.
+    // Many balancers share a pool's key, so it may move packages but never launch them.
     if !matches!(keys.identity().target, Target::Machine(_)) {
         return Err(Refusal::WrongRole);
     }

@@ -22,7 +22,7 @@ fn invoke(
 ) -> Result<Vec<u8>, Refusal> {
     let purpose = sealed::workload_purpose(&payload);
     let key = unlock(authenticator, purpose)?;
-    // The name in clear only guides the host. The authenticator has the one that counts.
+    // This MRENCLAVE only tells the host what to load. The one that counts is in the authenticator.
     let (_, sealed) = sealed::split_workload(&payload).map_err(|_| Refusal::Malformed)?;
     let workload: Workload = aead::open(key.expose(), &[], sealed).ok_or(Refusal::Forged)?;
     // A host that could stop a call at a point of its choice would learn how much work it takes.

@@ -36,7 +36,8 @@ pub fn provision(
     let owner = (offer.manufacturer, statement.identity);
     let keystore = Writer::prepare(Outside, seal, &offer.endorsement_key, owner, offer.now)?;
     let (tree, receipt_key) = server.ask(&approval)?;
-    // It is encrypted already. It goes first, since a host that has the tree does not ask again.
+    // The receipt key is encrypted already. It is stored first: once the tree is installed, the
+    // host does not ask for this epoch again.
     Outside.call(Call::Store(File::receipt_key(major), receipt_key))?;
     keystore.install(major, tree)
 }

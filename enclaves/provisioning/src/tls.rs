@@ -11,20 +11,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// A connection whose handshake is complete.
-pub struct Server(StreamOwned<ClientConnection, Carrier>);
+pub struct Server(StreamOwned<ClientConnection, HostSocket>);
 
 impl Server {
     pub fn connect(key: &[u8]) -> Result<Self, Refusal> {
         let mut connection = pinned_tls::client(key).map_err(|_| Refusal::UntrustedServer)?;
-        let mut carrier = Carrier::default();
+        let mut socket = HostSocket::default();
         while connection.is_handshaking() {
-            connection.complete_io(&mut carrier).map_err(|error| match error.downcast() {
+            connection.complete_io(&mut socket).map_err(|error| match error.downcast() {
                 Ok(Error::InvalidCertificate(_)) => Refusal::UntrustedServer,
                 Ok(other) => broken(other),
                 Err(other) => broken(other),
             })?;
         }
-        Ok(Self(StreamOwned::new(connection, carrier)))
+        Ok(Self(StreamOwned::new(connection, socket)))
     }
 
     /// What ties a SCRAM proof to this connection.
@@ -47,9 +47,9 @@ fn broken(error: impl ToString) -> Refusal {
 
 /// The host's socket, with what it has delivered and TLS has not yet read.
 #[derive(Default)]
-struct Carrier(Cursor<Vec<u8>>);
+struct HostSocket(Cursor<Vec<u8>>);
 
-impl Read for Carrier {
+impl Read for HostSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.0.position() == self.0.get_ref().len() as u64 {
             self.0 =
@@ -59,7 +59,7 @@ impl Read for Carrier {
     }
 }
 
-impl Write for Carrier {
+impl Write for HostSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Outside.call(Call::Send(bytes.into())).map_err(|_| io::ErrorKind::NotConnected)?;
         Ok(bytes.len())

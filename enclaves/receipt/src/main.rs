@@ -1,4 +1,6 @@
-//! The receipt enclave: the generator of slots, and the memory that gives each out once.
+//! The receipt enclave: signs what another enclave asks, with a one-time slot for each signature.
+//!
+//! One thread holds the signing key and makes slots. The others use each slot once, for a request.
 
 #![forbid(unsafe_code)]
 
@@ -19,7 +21,7 @@ use zerocopy::FromBytes;
 const READY: usize = 4;
 
 /// An instance serves one key: the first that it is given.
-struct Memory {
+struct Signer {
     key_hash: OnceLock<[u8; 32]>,
     generator: Sender<SigningKey>,
     slots: Mutex<Receiver<Slot>>,
@@ -29,16 +31,16 @@ fn main() {
     let ((generator, key), (made, slots)) = (mpsc::channel(), mpsc::sync_channel(READY));
     thread::scope(|scope| {
         let _ = thread::Builder::new().spawn_scoped(scope, move || generate(&key, &made));
-        let memory = Memory { key_hash: OnceLock::new(), generator, slots: slots.into() };
-        runtime::serve_within(wire::MAX_FRAME, |order| memory.read(order));
+        let signer = Signer { key_hash: OnceLock::new(), generator, slots: slots.into() };
+        runtime::serve_within(wire::MAX_FRAME, |order| signer.sign(order));
     });
 }
 
-/// Takes no input but the key.
+/// Makes slots ahead of need. It takes no input but the key, so no request can steer it.
 fn generate(key: &Receiver<SigningKey>, made: &SyncSender<Slot>) {
     let Ok(key) = key.recv() else { return };
     while let Ok(slot) = key.slot() {
-        // What made the slot would let it be read again.
+        // The random numbers left on the stack would let the slot be made and read again.
         runtime::wipe_thread();
         if made.send(slot).is_err() {
             return;
@@ -46,14 +48,18 @@ fn generate(key: &Receiver<SigningKey>, made: &SyncSender<Slot>) {
     }
 }
 
-impl Memory {
-    fn read(&self, Order { authenticator, hello }: Order) -> Result<Vec<u8>, Refusal> {
+impl Signer {
+    fn sign(&self, Order { authenticator, hello }: Order) -> Result<Vec<u8>, Refusal> {
         let hello = Hello::ref_from_bytes(&hello).map_err(|_| Refusal::Malformed)?;
         let caller =
             Caller::verify(hello, &sdk::link::RECEIPT_REQUEST).map_err(|_| Refusal::Unattested)?;
         let measurement = receipts::measurement(caller.report()).ok_or(Refusal::Policy)?;
         // Every time, so that an instance which is kept alive signs nothing once its key is erased.
-        self.hold(&runtime::unlock(authenticator, KEY_PURPOSE, Report::for_self().mrsigner)?)?;
+        self.bind_to_key(&runtime::unlock(
+            authenticator,
+            KEY_PURPOSE,
+            Report::for_self().mrsigner,
+        )?)?;
 
         let slot =
             self.slots.lock().ok().and_then(|slots| slots.recv().ok()).ok_or(Refusal::Cpu)?;
@@ -61,7 +67,8 @@ impl Memory {
         Ok(WIRE.encode(&Reading { measurement, signature }))
     }
 
-    fn hold(&self, seed: &PayloadKey) -> Result<(), Refusal> {
+    /// Hands the first key to the generator, and refuses any other key after it.
+    fn bind_to_key(&self, seed: &PayloadKey) -> Result<(), Refusal> {
         let hash = unlock::hash("bellerophon held receipt key", &[seed.expose()]);
         let held = self.key_hash.get_or_init(|| {
             let _ = self.generator.send(SigningKey::from_seed(seed.expose()));

@@ -21,11 +21,11 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use wipe::thread as wipe_thread;
 
 thread_local! {
-    static LINK: RefCell<io::Result<BufReader<TcpStream>>> =
+    static HOST_STREAM: RefCell<io::Result<BufReader<TcpStream>>> =
         RefCell::new(TcpStream::connect(ADDRESS).map(BufReader::new));
 }
 
-/// The host, through the calling thread's own stream.
+/// The host, through the calling thread's own stream. [`Call`] says what it may lie about.
 #[derive(Clone, Copy)]
 pub struct Outside;
 
@@ -35,8 +35,9 @@ impl Host for Outside {
     }
 }
 
+/// The host chooses the answer's length, so `limit` bounds what it can make us allocate.
 fn call_within(limit: usize, call: &Call) -> Result<Vec<u8>, Refusal> {
-    let answer = LINK.with_borrow_mut(|link| {
+    let answer = HOST_STREAM.with_borrow_mut(|link| {
         let link = link.as_mut().ok()?;
         WIRE.send(link.get_mut(), call).ok()?;
         let (_, answer) = WIRE.receive::<Option<Vec<u8>>>(link, limit).ok()?;
@@ -82,6 +83,7 @@ pub fn serve_with_keys(
     Ok(())
 }
 
+/// Keeps the handler's secrets below the caller's frame, where [`wipe::thread`] reaches them.
 #[inline(never)]
 fn in_own_frame<R: DeserializeOwned>(
     handle: &impl Fn(R) -> Result<Vec<u8>, Refusal>,
@@ -91,7 +93,7 @@ fn in_own_frame<R: DeserializeOwned>(
     handle(request)
 }
 
-/// Gets an authenticator's κ from the decryption enclave that has this `mrsigner`.
+/// Gets an authenticator's payload key from a decryption enclave that has this `mrsigner`.
 pub fn unlock(
     authenticator: Vec<u8>,
     purpose: Purpose,

@@ -1,7 +1,8 @@
 //! The stub: the only code of a package that is in clear.
 //!
-//! It gets κ from the decryption enclave, decrypts the program in place, checks
-//! its page permissions, and opens the gate. `unlock::entry` has the steps.
+//! It gets the payload key (κ) from the decryption enclave, decrypts the program in place, checks
+//! its page permissions, and opens the gate through which the program's threads enter.
+//! `unlock::entry` has the steps, and what the host may lie about in each.
 
 #![no_std]
 #![no_main]
@@ -49,6 +50,7 @@ struct State {
     asker: Option<Asker>,
 }
 
+/// The host chooses `step` and `mailbox`. `entry.s` works `base` out from its own address.
 extern "C" fn enter(step: u64, mailbox: u64, base: u64) -> Status {
     let state = &raw mut STATE;
     // SAFETY: only this function uses the state, and it never runs twice at once.

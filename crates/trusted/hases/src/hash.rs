@@ -7,12 +7,12 @@ use zeroize::Zeroizing;
 
 pub type Hash = [u8; 32];
 
-/// H.
+/// SHA-256, which the paper calls H.
 pub fn hash(label: &str, fields: &[&[u8]]) -> Hash {
     digest::<Sha256>(label, fields).into()
 }
 
-/// Hq: SHA-512, modulo the group's order.
+/// SHA-512 modulo the group's order, which the paper calls Hq.
 pub fn scalar(label: &str, fields: &[&[u8]]) -> Scalar {
     Scalar::from_bytes_mod_order_wide(&Zeroizing::new(digest::<Sha512>(label, fields).into()))
 }

@@ -25,7 +25,7 @@ pub struct SignerId(pub [u8; 16]);
 #[derive(Clone, ZeroizeOnDrop)]
 pub struct MasterKey(pub(crate) [u8; 32]);
 
-/// What one signature is made for.
+/// Names one signature: its signer, and its place in that signer's sequence.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Turn {
     pub id: SignerId,
@@ -39,7 +39,7 @@ impl Mode {
         size_of::<u64>() + la + pq
     }
 
-    /// Each length if this mode has that half, or else zero.
+    /// The lengths `la` and `pq`, with zero for a half that this mode lacks.
     pub(crate) fn parts(self, la: usize, pq: usize) -> [usize; 2] {
         [if self == Self::Pq { 0 } else { la }, if self == Self::La { 0 } else { pq }]
     }
@@ -51,7 +51,7 @@ impl Mode {
 }
 
 impl MasterKey {
-    /// Takes charge of 32 random bytes.
+    /// Wraps 32 random bytes, to be wiped on drop.
     pub fn new(random: [u8; 32]) -> Self {
         Self(random)
     }
@@ -62,7 +62,7 @@ impl MasterKey {
         key.map(Self).ok_or(Error::Malformed)
     }
 
-    /// The stored form.
+    /// The stored form: the version, then the key.
     pub fn to_bytes(&self) -> Zeroizing<[u8; 33]> {
         let mut bytes = Zeroizing::new([VERSION; 33]);
         let [_, key @ ..] = &mut *bytes;

@@ -8,13 +8,13 @@ use zeroize::Zeroizing;
 use crate::hash::{Hash, hash, scalar};
 use crate::keys::Turn;
 
-/// s, and then x.
+/// A tag is the Schnorr response s, then the value x that randomises its challenge e.
 pub const TAG_LEN: usize = 64;
-/// Y, and then R.
+/// A commitment is the public key Y, then the nonce's point R.
 #[cfg(feature = "oracle")]
 pub const COMMITMENT_LEN: usize = 64;
 
-/// D. One chain covers the batch: a sum over its messages would fall to Wagner's search.
+/// The batch's digest, D. It is a hash chain: a sum over the messages would fall to Wagner's search.
 pub fn digest(turn: Turn, batch: &[impl AsRef<[u8]>]) -> Hash {
     let start = hash("start", &[&turn.id.0, &turn.index.to_be_bytes()]);
     let end = batch.iter().fold(start, |chain, message| hash("link", &[&chain, message.as_ref()]));
@@ -32,7 +32,7 @@ pub fn commitment(key: &Scalar, turn: Turn) -> [Hash; 2] {
     [key, &nonce(key, turn)].map(|secret| RistrettoPoint::mul_base(secret).compress().0)
 }
 
-/// s < q, and R = s·G + e·Y.
+/// Whether s is reduced, and R = s·G + e·Y.
 #[cfg(feature = "oracle")]
 pub fn verifies(commitment: &[u8], turn: Turn, digest: &Hash, tag: &[u8]) -> bool {
     let ([y, r], [s, x]) = (commitment.as_chunks().0, tag.as_chunks().0) else { return false };

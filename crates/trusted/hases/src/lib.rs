@@ -47,12 +47,12 @@ pub use signer::{Signature, Signer, State};
 #[cfg(feature = "oracle")]
 pub use verifier::Verifier;
 
-/// J: how many signatures one signer makes.
+/// How many signatures one signer makes, which the paper calls J.
 pub const SIGNATURES: u64 = 1 << 20;
 /// The first byte of a stored key or state, a request and a reply.
 const VERSION: u8 = 1;
 
-/// Why there is no signature, commitment or verdict in favour.
+/// Why signing, asking the oracle or verifying failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     /// The bytes are not of that format and version.

@@ -40,7 +40,7 @@ impl Oracle {
         Self { master: master.clone(), replies, last: None }
     }
 
-    /// What verifiers pin.
+    /// The public key that checks this oracle's replies, for verifiers to pin.
     pub fn key(&self) -> OracleKey {
         OracleKey(self.replies.verifying_key().to_bytes())
     }

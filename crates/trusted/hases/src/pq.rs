@@ -5,7 +5,7 @@ use crate::keys::Turn;
 
 const SECRETS: u16 = 1024;
 const SHOWN: usize = 64;
-/// ρ, and then the secrets that are shown.
+/// An opening is the salt ρ of the message's hash, then the secrets that the hash picks.
 pub const OPENING_LEN: usize = size_of::<Hash>() * (1 + SHOWN);
 #[cfg(feature = "oracle")]
 pub const COMMITMENT_LEN: usize = size_of::<Hash>() * SECRETS as usize;
@@ -37,7 +37,7 @@ pub fn verifies(commitment: &[u8], turn: Turn, message: &[u8], opening: &[u8]) -
     secrets.len() == SHOWN && indices(turn, rho, message).zip(secrets).all(opens)
 }
 
-/// Ten bits at a time from a stream of three hashes.
+/// Which secrets sign `message`: ten bits for each, from a stream of three hashes.
 pub fn indices(turn: Turn, rho: &Hash, message: &[u8]) -> impl Iterator<Item = u16> + use<> {
     let index = turn.index.to_be_bytes();
     let stream =

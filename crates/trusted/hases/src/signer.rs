@@ -46,7 +46,7 @@ impl Signer {
         parse().ok_or(Error::Malformed)
     }
 
-    /// The stored form.
+    /// The state to store, from which [`Self::from_bytes`] resumes.
     pub fn to_bytes(&self) -> Zeroizing<State> {
         let (mut state, index) = (Zeroizing::new([0; _]), self.turn.index.to_be_bytes());
         let head = [VERSION, self.mode as u8];
@@ -102,7 +102,7 @@ pub(crate) fn first_of(mode: Mode, batch: &[impl AsRef<[u8]>]) -> Result<&[u8], 
     first.map(AsRef::as_ref).ok_or(Error::BatchSize)
 }
 
-/// What a hybrid's PQ half signs: s, x and D.
+/// What a hybrid's PQ half signs: the LA tag, then the batch's digest.
 pub(crate) fn hybrid_message(tag: &[u8], digest: &Hash) -> [u8; 96] {
     let mut message = [0; _];
     fill(&mut message, &[tag, digest]);

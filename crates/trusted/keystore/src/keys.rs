@@ -30,7 +30,7 @@ impl Keys {
         &self.manufacturer
     }
 
-    /// Whose keys these are.
+    /// The identity that these keys were issued to.
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -45,7 +45,7 @@ impl Keys {
         &self.trees
     }
 
-    /// Opens an authenticator.
+    /// Decrypts an authenticator, if it is for this identity and has not expired.
     ///
     /// The comparisons of identity only name the cause: a key for another identity does not decrypt.
     pub fn open(&self, authenticator: &[u8]) -> Result<(Header, Body), Refusal> {

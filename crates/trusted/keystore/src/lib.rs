@@ -6,6 +6,9 @@
 //!
 //! The host carries every byte. It can hold a write back and deliver it later,
 //! report a failure for a write that landed, and run many enclaves at once.
+//!
+//! A [`Writer`] makes each change, and a [`Reader`] serves the keys. The *horizon* is the time up
+//! to which keys are erased, and the *anchor* is the file that names the TPM to trust.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]

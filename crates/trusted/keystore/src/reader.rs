@@ -13,6 +13,7 @@ use crate::{Keys, SealKey};
 pub struct Reader<H: Host> {
     host: H,
     seal: SealKey,
+    /// Numbers the calls of [`Self::current`], so that one TPM read can serve several.
     arrivals: AtomicU64,
     loaded: Mutex<Option<Loaded<H>>>,
 }
@@ -34,7 +35,7 @@ impl<H: Host + Clone> Reader<H> {
 
     /// The keys, confirmed by a TPM read that started after this call did.
     ///
-    /// So an instance that the host kept alive through a rotation is of no use to it.
+    /// So the host cannot keep an enclave alive through a rotation, and use its old keys.
     /// One read serves every call that is waiting when it starts.
     pub fn current(&self) -> Result<Arc<Keys>, Refusal> {
         let ticket = self.arrivals.fetch_add(1, Ordering::SeqCst) + 1;

@@ -13,7 +13,7 @@ use crate::Keys;
 
 /// The two NV indexes, in the range that the TCG leaves to a TPM's owner.
 pub const INDEXES: [u32; 2] = [0x0100_be10, 0x0100_be11];
-/// The bytes in each.
+/// The bytes in each index: one encrypted record, or zeros.
 pub const RECORD_SIZE: usize = 77;
 const EMPTY: [u8; RECORD_SIZE] = [0; _];
 const ANCHOR: Codec = Codec(format::ANCHOR);
@@ -43,7 +43,7 @@ pub struct Record {
 /// A session with the pinned TPM, and the host's disk.
 pub struct Storage<H: Host> {
     host: H,
-    session: Session<Carrier<H>>,
+    session: Session<TpmRelay<H>>,
     auth: Auth,
     record_key: Zeroizing<[u8; 32]>,
 }
@@ -56,10 +56,11 @@ struct Anchor {
     sealed_endorsement_key: Vec<u8>,
 }
 
-struct Carrier<H>(H);
+/// Reaches the TPM through the host.
+struct TpmRelay<H>(H);
 
 impl SealKey {
-    /// Takes charge of EGETKEY's result for the enclave's own versions.
+    /// Wraps EGETKEY's result for the enclave's own versions, `svn`, to be wiped on drop.
     pub fn new(key: [u8; 16], svn: Svn) -> Self {
         Self { key: key.into(), svn }
     }
@@ -117,10 +118,11 @@ impl<H: Host + Clone> Storage<H> {
         Ok(storage)
     }
 
-    /// A TPM learns its auth value. A false one that was once pinned must not learn another's.
+    /// Derives the secrets for this TPM alone. A TPM is told the value that guards its indexes, so
+    /// a false one that was once pinned must learn nothing that works on the real one.
     fn connect(host: H, seal: &SealKey, tpm: &EndorsementKey) -> Result<Self, Refusal> {
         Ok(Self {
-            session: Session::open(Carrier(host.clone()), tpm).map_err(refusal)?,
+            session: Session::open(TpmRelay(host.clone()), tpm).map_err(refusal)?,
             auth: Auth::new(*seal.derive("bellerophon index auth", &tpm.to_bytes())),
             record_key: seal.derive("bellerophon record", &tpm.to_bytes()),
             host,
@@ -164,7 +166,7 @@ impl<H: Host + Clone> Storage<H> {
     }
 }
 
-impl<H: Host> tpm::Transport for Carrier<H> {
+impl<H: Host> tpm::Transport for TpmRelay<H> {
     fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
         self.0.call(Call::Tpm(command.into())).map_err(|_| io::ErrorKind::NotConnected.into())
     }

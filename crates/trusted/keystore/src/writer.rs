@@ -12,12 +12,12 @@ use crate::{Keys, SealKey};
 ///
 /// Each change consumes it: after an error nothing is known of the TPM until it is read again.
 pub struct Writer<H: Host> {
-    head: Head<H>,
+    state: TpmState<H>,
     keys: Keys,
 }
 
 /// The TPM as it was last seen: at most one record, and zeros in the other index.
-struct Head<H: Host> {
+struct TpmState<H: Host> {
     storage: Storage<H>,
     slot: Slot,
     record: Option<Record>,
@@ -26,8 +26,8 @@ struct Head<H: Host> {
 impl<H: Host + Clone> Writer<H> {
     /// Opens an existing keystore, and finishes or undoes a change that was cut off.
     pub fn open(host: H, seal: &SealKey) -> Result<Self, Refusal> {
-        let (head, keys) = Head::settle(Storage::open(host, seal)?)?;
-        Ok(Self { head, keys: keys.ok_or(Refusal::NotProvisioned)? })
+        let (state, keys) = TpmState::settle(Storage::open(host, seal)?)?;
+        Ok(Self { state, keys: keys.ok_or(Refusal::NotProvisioned)? })
     }
 
     /// Gets ready to take a key for `identity`, with the server's word for the TPM and the time.
@@ -42,12 +42,12 @@ impl<H: Host + Clone> Writer<H> {
         (manufacturer, identity): (Manufacturer, Identity),
         now: Timestamp,
     ) -> Result<Self, Refusal> {
-        match Head::settle(Storage::pin(host, seal, tpm)?)? {
-            (head, Some(keys)) if *keys.identity() == identity => Self { head, keys }.rotate(now),
-            (head, _) => {
-                let reached = head.record.as_ref().map(Record::horizon).unwrap_or_default();
+        match TpmState::settle(Storage::pin(host, seal, tpm)?)? {
+            (state, Some(keys)) if *keys.identity() == identity => Self { state, keys }.rotate(now),
+            (state, _) => {
+                let reached = state.record.as_ref().map(Record::horizon).unwrap_or_default();
                 let horizon = identity.calendar().horizon(now).max(reached);
-                Self { head, keys: Keys::empty(manufacturer, identity, horizon) }.commit()
+                Self { state, keys: Keys::empty(manufacturer, identity, horizon) }.commit()
             }
         }
     }
@@ -74,15 +74,21 @@ impl<H: Host + Clone> Writer<H> {
             identity: self.keys.identity().clone(),
             horizon: self.keys.horizon(),
             majors: self.keys.trees().keys().copied().collect(),
-            tpm_writes: self.head.writes(),
+            tpm_writes: self.state.writes(),
         }
     }
 
-    /// A write that the host holds back carries zeros, or a key that protects nothing it was
-    /// given. And wherever power fails, one index and its file are whole.
+    /// Stores the keys under a fresh file key, then erases the old file key from the TPM.
+    ///
+    /// The host can hold a TPM write back and deliver it after later rotations. That must not
+    /// bring erased keys back, so the host gets the new file only once the TPM has confirmed the
+    /// new record. A record that it held back therefore opens no file, and the only other write
+    /// is of zeros.
+    ///
+    /// The old index is cleared last, so wherever power fails, one record still has its file.
     fn commit(mut self) -> Result<Self, Refusal> {
-        let record = Record::new(self.keys.horizon(), self.head.writes().saturating_add(2))?;
-        let Head { storage, slot, record: current } = &mut self.head;
+        let record = Record::new(self.keys.horizon(), self.state.writes().saturating_add(2))?;
+        let TpmState { storage, slot, record: current } = &mut self.state;
         let spare = slot.other();
         storage.write(spare, &record)?;
         // Another instance may have moved on since we read. Our keys are then from its past.
@@ -96,7 +102,7 @@ impl<H: Host + Clone> Writer<H> {
     }
 }
 
-impl<H: Host + Clone> Head<H> {
+impl<H: Host + Clone> TpmState<H> {
     /// Keeps the newest record whose file opens, or else the newest, and clears the other.
     fn settle(mut storage: Storage<H>) -> Result<(Self, Option<Keys>), Refusal> {
         let mut live = Vec::new();
@@ -120,7 +126,7 @@ impl<H: Host + Clone> Head<H> {
         Ok((Self { storage, slot, record: Some(record) }, keys))
     }
 
-    /// With no record yet, the first write of each index is all there has been.
+    /// TPM writes so far. Before the first record, those are the two that zeroed the new indexes.
     fn writes(&self) -> u64 {
         self.record.as_ref().map_or(2, |record| record.writes)
     }

@@ -1,4 +1,7 @@
-//! The authenticator: κ, H, φ and the policy, encrypted to an identity and an epoch.
+//! The authenticator: a payload key (κ), encrypted to an identity and an epoch.
+//!
+//! With the key go the terms of its release: the measurement (H), purpose (φ) and policy that the
+//! enclave which asks for it must have.
 
 use format::{Unreadable, Version};
 use hibe::{Encapsulation, Params, Tree};
@@ -16,9 +19,9 @@ const WIRE: Codec = Codec(format::AUTHENTICATOR);
 /// The clear part, which the encryption binds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
-    /// Who can open it.
+    /// The machine, machines or pool whose keys open it.
     pub identity: Identity,
-    /// With the keys of which major epoch.
+    /// The major epoch whose keys open it.
     pub major: Major,
     /// The first second at which it no longer opens, however often it is re-encrypted.
     pub expires: Timestamp,
@@ -26,7 +29,7 @@ pub struct Header {
     pub package: Bytes<32>,
 }
 
-/// The encrypted part.
+/// The encrypted part: the payload key, and the terms of its release.
 #[derive(Serialize, Deserialize)]
 pub struct Body {
     key: Zeroizing<[u8; 32]>,
@@ -48,7 +51,7 @@ struct Policy {
 
 /// A parsed authenticator, not yet checked.
 pub struct Authenticator<'a> {
-    /// What it claims.
+    /// The clear part. Anyone could have written it, until [`Self::open`] succeeds.
     pub header: Header,
     encapsulation: Encapsulation,
     clear: &'a [u8],
@@ -105,13 +108,13 @@ impl Body {
         Self::for_caller(key, &caller, purpose)
     }
 
-    /// The same, for the enclave that the CPU would report as `caller`.
+    /// As [`Self::new`], for the enclave that the CPU would report as `caller`.
     pub fn for_caller(key: &PayloadKey, caller: &Report, purpose: Purpose) -> Self {
         let key = Zeroizing::new(*key.expose());
         Self { key, measurement: caller.mrenclave, purpose: purpose.0, policy: caller.into() }
     }
 
-    /// κ, if `caller` and `purpose` are the ones that the developer named. There is no other way to it.
+    /// The payload key, if `caller` and `purpose` are the ones that the developer named.
     pub fn release(self, caller: &Report, purpose: Purpose) -> Result<PayloadKey, Refusal> {
         if caller.mrenclave != self.measurement {
             Err(Refusal::OtherEnclave)

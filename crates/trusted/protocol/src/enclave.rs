@@ -17,36 +17,68 @@ pub const ADDRESS: &str = "host:0";
 
 /// Everything outside an enclave. No answer is trusted.
 pub trait Host {
-    /// Makes one call.
+    /// Makes one call, and gives the bytes that the host answers with.
     fn call(&self, call: Call) -> Result<Vec<u8>, Refusal>;
 }
 
 /// From an enclave to its host.
+///
+/// The host can fail any call or never answer it, which only denies service. Each variant says
+/// what else it may lie about, and what stops the lie.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Call {
     /// Waits for an encoded [`Request`]. A failure tells the thread to end.
+    ///
+    /// The host may invent, repeat and reorder requests. None is trusted: see each one's fields.
     Next,
-    /// Ends that request.
+    /// Gives the outcome of the request that [`Self::Next`] brought.
+    ///
+    /// The host may read, change or drop it. So a secret in it is encrypted, and whatever another
+    /// party relies on carries its own report, tag or signature.
     Done(Result<Vec<u8>, Refusal>),
     /// Carries a command to the TPM, and its response back.
+    ///
+    /// The host may forge or replay a response, or use another TPM. The session's HMAC stops
+    /// that. It does not stop a false error or a delayed write, which the keystore allows for.
     Tpm(Vec<u8>),
     /// Reads a file. One that is absent is empty.
+    ///
+    /// The host may give any bytes, or an old copy. An anchor opens only under the seal key, and
+    /// a file of keys only under the key that is in the TPM at present.
     Load(File),
     /// Replaces a file, durably.
+    ///
+    /// The host may store nothing, and lose its own keys. It may keep old copies, which stop
+    /// opening once the TPM's record is overwritten.
     Store(File, Vec<u8>),
-    /// Carries TLS records to the server.
+    /// Carries TLS records to the manufacturer's server.
+    ///
+    /// The host may deliver them elsewhere. Only the holder of the server key in the enclave's
+    /// measured pages can finish the handshake.
     Send(Vec<u8>),
-    /// Carries TLS records from the server.
+    /// Carries TLS records from that server.
+    ///
+    /// The host may change, replay or invent them, and TLS then fails. It may also delay them:
+    /// a key is installed only while the TPM's record is the one from before it was asked for.
     Receive,
-    /// Asks the provider's signer.
+    /// Asks the provider's signer to approve a key. Gives its ECDSA signature.
+    ///
+    /// The host may give any bytes. The enclave only passes them on, and the server checks them
+    /// against its own [`Statement`], which is good for this one connection.
     Sign(Statement),
     /// Asks for the decryption enclave's `unlock::message::Peer`.
+    ///
+    /// The host may name another enclave. A key is taken only from one whose report shows the
+    /// manufacturer's MRSIGNER and product, without DEBUG.
     Introduce,
     /// Carries a [`Request::Unlock`] to the decryption enclave, and its reply back.
+    ///
+    /// The host may swap the authenticator, or forge or replay a reply. The hello's report covers
+    /// the authenticator's hash and a fresh key, and the reply's report covers both.
     Unlock {
-        /// The workload's or the input's.
+        /// Holds the key that is wanted: a workload's, an input's or a receipt key.
         authenticator: Vec<u8>,
-        /// The caller's.
+        /// This enclave's `unlock::message::Hello`.
         hello: Vec<u8>,
     },
 }
@@ -54,7 +86,7 @@ pub enum Call {
 /// The keystore's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum File {
-    /// Which TPM to trust.
+    /// The endorsement key of the TPM to trust, under the seal key.
     Anchor,
     /// The keys, under the record in the first or the second TPM index.
     Keys(bool),
@@ -70,6 +102,9 @@ impl File {
 }
 
 /// From a host to an enclave.
+///
+/// The host chooses every field. It can present any authenticator, even one of its own making,
+/// but a changed one does not decrypt, and one that has expired has no key left to open it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// For the provisioning enclave: names the CPU. Gives a [`Description`].
@@ -78,41 +113,44 @@ pub enum Request {
     Enrol,
     /// For the provisioning enclave: erases what has expired by `now`. Gives a [`Status`].
     Rotate {
-        /// The host's clock.
+        /// The host's clock. A late time erases the host's own keys early. An early one keeps
+        /// them, unchecked, until a [`Self::Provision`] erases up to the server's clock.
         now: Timestamp,
     },
     /// For the provisioning enclave: gets the key of one major epoch. Gives a [`Status`].
     Provision {
-        /// The machine's owner.
+        /// The owner that the host claims. The server wants that provider's signature.
         provider: Provider,
-        /// The pool that it is a balancer for, if it is one.
+        /// The pool that it claims to be a balancer for, if any. That signature covers it.
         pool: Option<PoolName>,
-        /// The epoch.
+        /// The epoch. The server issues only one that, by its own clock, is current or near.
         major: Major,
-        /// MRENCLAVE of its receipt enclave, if it wants a key for that too.
+        /// MRENCLAVE of its receipt enclave, if it wants a key for that too. The host may name
+        /// any, but the key is released only to one that the manufacturer signed as such.
         receipt_enclave: Option<Bytes<32>>,
     },
     /// For any other enclave: drops keys that have been rotated away, and loads the new ones.
     Refresh,
     /// For the decryption enclave: gives an `unlock::message::Reply`.
     Unlock {
-        /// The package's.
+        /// Holds the key that the caller wants, and names the one enclave that may have it.
         authenticator: Vec<u8>,
-        /// The caller's `unlock::message::Hello`.
+        /// The caller's `unlock::message::Hello`. The host cannot forge the CPU's report in it.
         hello: Vec<u8>,
     },
     /// For the re-encryption enclave: gives the authenticator for a later major epoch.
     Reencrypt {
-        /// The package's.
+        /// The authenticator to move, which this machine's keys must open.
         authenticator: Vec<u8>,
-        /// That epoch.
+        /// The epoch to move it to. It must be a later one, and the expiry stays as it was.
         to: Major,
     },
     /// For the load-balancer enclave: gives a pool's authenticator for one machine.
     Balance {
-        /// The package's.
+        /// The authenticator to move, which must have been made for this pool.
         authenticator: Vec<u8>,
-        /// That machine.
+        /// The machine to move it to. The host may name any CPU, but the provider and firmware
+        /// level stay, so only a machine that has both can open the result.
         to: CpuId,
     },
 }
@@ -126,16 +164,16 @@ impl Request {
 /// A CPU, as its provisioning enclave sees it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Description {
-    /// Its name.
+    /// The name that it derives from its fuses.
     pub cpu: CpuId,
-    /// Its security versions.
+    /// The security versions that it reports.
     pub svn: Svn,
 }
 
 /// What a keystore holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
-    /// Whose keys they are.
+    /// The identity that the keys were issued to.
     pub identity: Identity,
     /// Everything that expired by this time is erased.
     pub horizon: Timestamp,

@@ -5,7 +5,8 @@ use zeroize::Zeroizing;
 
 use crate::wire::Codec;
 
-/// How a sealed [`Call`], an [`Outcome`] and a [`Witnessed`] are written.
+/// How a sealed [`Call`], an [`Outcome`] and a [`Witnessed`] are written. An [`Invocation`] is a
+/// request like any other, and goes by [`crate::enclave::WIRE`].
 pub const WIRE: Codec = Codec(format::FUNCTION_CALLS);
 /// ISVPRODID of the function enclave, which also has a signer of its own.
 pub const PRODUCT: u16 = 2;
@@ -59,20 +60,20 @@ pub enum Order {
     Sealed(Vec<u8>),
 }
 
-/// A request to the function enclave.
+/// A request to the function enclave. The host chooses every field.
 #[derive(Serialize, Deserialize)]
 pub struct Invocation {
-    /// The package's.
+    /// Holds the key to `payload`. Its purpose is that payload's hash, so neither can be swapped.
     pub authenticator: Vec<u8>,
     /// The package's encrypted [`Workload`].
     pub payload: Vec<u8>,
-    /// What to do.
+    /// The call to make. The host may repeat a sealed one, but cannot make or change one.
     pub order: Order,
-    /// The host's own limit on fuel.
+    /// The host's own limit on fuel. Too low a one refuses the call, and never cuts it short.
     pub fuel: u64,
 }
 
-/// How a call went.
+/// What a call printed, and whether it succeeded.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     /// What it printed, and then an export's results, one to a line.
@@ -97,11 +98,11 @@ pub enum Fault {
 pub struct Witnessed {
     /// The export that was called.
     pub export: Option<String>,
-    /// Its arguments.
+    /// The arguments that it was given.
     pub args: Vec<String>,
     /// The SHA-256 of its standard input.
     pub stdin_sha256: [u8; 32],
-    /// How it went.
+    /// What the call printed, and whether it succeeded.
     pub outcome: Outcome,
 }
 

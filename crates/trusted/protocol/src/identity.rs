@@ -24,7 +24,7 @@ pub struct CpuId(pub Bytes<16>);
 pub struct Svn {
     /// CPUSVN, which is opaque and differs between platforms.
     pub cpu: Bytes<16>,
-    /// ISVSVN.
+    /// ISVSVN, the version that the manufacturer signed its enclaves with.
     pub enclave: u16,
 }
 
@@ -47,17 +47,17 @@ pub enum Silicon {
 pub struct Manufacturer {
     /// Whether its CPUs are real.
     pub silicon: Silicon,
-    /// Its major epochs.
+    /// When its major epochs start, and how long they last.
     pub schedule: Schedule,
     /// Its provisioning server's TLS key.
     pub server_key: PublicKey,
-    /// The root of its machines' receipts.
+    /// The key that its machines' receipt certificates lead back to.
     pub certifying_key: PublicKey,
     /// MRSIGNER of its enclaves.
     pub mrsigner: Bytes<32>,
     /// MRSIGNER of its function enclave.
     pub function_mrsigner: Bytes<32>,
-    /// The HIBE parameters.
+    /// The public parameters of its hierarchical identity-based encryption (HIBE).
     pub params: hibe::Params,
 }
 
@@ -68,7 +68,7 @@ pub struct ManufacturerId {
     pub fingerprint: Bytes<32>,
     /// Whether its CPUs are real.
     pub silicon: Silicon,
-    /// Its major epochs.
+    /// When its major epochs start, and how long they last.
     pub schedule: Schedule,
 }
 
@@ -77,7 +77,7 @@ pub struct ManufacturerId {
 pub struct Provider {
     /// The key that approves its machines.
     pub key: PublicKey,
-    /// Its minor period.
+    /// How long its minor epochs last. Its machines erase keys this often.
     pub minor: Period,
 }
 
@@ -97,16 +97,18 @@ pub enum Target {
 #[serde(try_from = "String")]
 pub struct PoolName(String);
 
-/// A HIBE identity, less its epochs.
+/// What a key is issued to and an authenticator is encrypted to, less the epochs.
+///
+/// Each field fills one level of the hierarchy, in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
-    /// Slot 0.
+    /// Who issues the keys.
     pub manufacturer: ManufacturerId,
-    /// Slot 1.
+    /// Who owns the machine.
     pub provider: Provider,
-    /// Slot 2.
+    /// The level of the machine's firmware and enclaves.
     pub firmware: Firmware,
-    /// Slot 3.
+    /// Which of the provider's machines, or which pool.
     pub target: Target,
 }
 
@@ -114,7 +116,9 @@ impl Identity {
     /// The slot that [`Target::AnyMachine`] leaves open.
     pub const TARGET_SLOT: usize = 3;
 
-    /// The slots above the tree of `major`.
+    /// The five levels above the tree of minor epochs: this identity's fields, then `major`.
+    ///
+    /// Every key derives from these labels, so they never change.
     pub fn slots(&self, major: Major) -> [Slot; 5] {
         fn slot(label: &str, value: &impl Serialize) -> Slot {
             Slot::Named(Label::hash(label, &wire::encode(value)))
@@ -160,7 +164,7 @@ impl Target {
 }
 
 impl PoolName {
-    /// The name.
+    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

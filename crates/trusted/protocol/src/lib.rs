@@ -1,4 +1,11 @@
 //! Identities, epochs, authenticators and messages, with no I/O.
+//!
+//! A developer encrypts a payload under a key, and puts that key in an [`authenticator`] that only
+//! the machines of one [`Identity`] can open, until it expires. Three symbols recur:
+//!
+//! - κ, the payload key: what an authenticator delivers.
+//! - H, the measurement: the MRENCLAVE of the one enclave that may have κ.
+//! - φ, the purpose: a hash of what that enclave must want κ for.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]

@@ -45,7 +45,7 @@ pub struct Hello {
     pub provider: Provider,
     /// The pool that it is a balancer for, if it is one.
     pub pool: Option<PoolName>,
-    /// The epoch that it wants a key for.
+    /// The major epoch that it wants a key for.
     pub major: Major,
     /// MRENCLAVE of its receipt enclave, as the host gives it.
     pub receipt_enclave: Option<Bytes<32>>,
@@ -75,9 +75,9 @@ pub struct Statement {
     pub nonce: [u8; 32],
     /// The CPU, which a pool's identity does not name.
     pub cpu: CpuId,
-    /// The key's identity.
+    /// The identity that the key is to be issued to.
     pub identity: Identity,
-    /// The key's epoch.
+    /// The major epoch that the key is for.
     pub major: Major,
 }
 
@@ -143,7 +143,7 @@ impl ProvisioningKey {
         Keyrequest { keyname, cpusvn: svn.cpu.0, isvsvn: svn.enclave, ..Keyrequest::default() }
     }
 
-    /// Takes charge of EGETKEY's result.
+    /// Wraps EGETKEY's result, to be wiped on drop.
     pub fn new(key: [u8; 16]) -> Self {
         Self(key.into())
     }
@@ -159,7 +159,7 @@ impl ProvisioningKey {
         Verifier::new(&*self.password(), &cpu.0.0, SCRAM_ITERATIONS)
     }
 
-    /// SCRAM's password.
+    /// The password with which SCRAM proves this key, without showing it.
     pub fn password(&self) -> Zeroizing<[u8; 32]> {
         unlock::hash("bellerophon scram password", &[&*self.0]).into()
     }

@@ -16,9 +16,9 @@ pub enum Refusal {
     OtherProvider,
     /// The authenticator names another firmware level.
     OtherFirmware {
-        /// The authenticator's.
+        /// The level that the authenticator names.
         package: Firmware,
-        /// The keystore's.
+        /// The level that this machine's keys are for.
         machine: Firmware,
     },
     /// The authenticator names another CPU or pool.
@@ -27,33 +27,33 @@ pub enum Refusal {
     WrongRole,
     /// The authenticator has expired.
     Expired {
-        /// Its expiry.
+        /// The first second at which it no longer opens.
         at: Timestamp,
     },
     /// The authenticator expires before the epoch that it is to move to.
     BeyondExpiry {
-        /// Its expiry.
+        /// The first second at which it no longer opens.
         at: Timestamp,
     },
     /// Its major epoch is over, and it was not re-encrypted in time.
     Lapsed {
-        /// That epoch's end.
+        /// When that major epoch ended.
         at: Timestamp,
     },
     /// The keystore has no key for its major epoch yet.
     NoKey {
-        /// That epoch's start.
+        /// When that major epoch starts.
         from: Timestamp,
     },
     /// The authenticator does not decrypt.
     Forged,
     /// The caller's local attestation does not verify.
     Unattested,
-    /// The caller's measurement is not H.
+    /// The caller's measurement is not the one that the authenticator names (H).
     OtherEnclave,
     /// The caller's signer, product, version or attributes are not the policy's.
     Policy,
-    /// The caller's purpose is not φ.
+    /// The caller's purpose is not the one that the authenticator names (φ).
     OtherPurpose,
     /// A sealed input is not the package's developer's, or is not whole.
     BadInput,
@@ -77,6 +77,6 @@ pub enum Refusal {
     Connection(String),
     /// The server did not prove that it is the manufacturer's.
     UntrustedServer,
-    /// The server said no.
+    /// The manufacturer's server refused to issue the key.
     Denied(Denial),
 }

@@ -37,7 +37,7 @@ pub struct Client {
     first_bare: String,
 }
 
-/// A client that has sent its proof, and expects this one back.
+/// The proof that a client expects from the server, once it has sent its own.
 pub struct ServerProof(Zeroizing<String>);
 
 impl Verifier {

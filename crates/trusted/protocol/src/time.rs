@@ -1,8 +1,9 @@
 //! Time, as major epochs that the manufacturer sets and minor ones that the provider sets.
 //!
-//! A major epoch's keys form a tree with a leaf per minor epoch, and one more:
-//! the carry leaf, for packages that outlive the major epoch. It alone survives
-//! into the grace, so the grace keeps no key to anything that expired before it.
+//! A major epoch's keys form a tree with a leaf per minor epoch, and one more: the carry leaf,
+//! for packages that outlive the major epoch. A machine erases each leaf once its *horizon*,
+//! which trails the clock, has passed it. The carry leaf alone is kept for a *grace* after the
+//! major epoch ends, so that there is time to re-encrypt those packages for the next one.
 
 use std::num::NonZeroU32;
 
@@ -32,7 +33,7 @@ pub struct Schedule {
 /// A schedule, divided into a provider's minor epochs. The last of each major may be short.
 #[derive(Clone, Copy, Debug)]
 pub struct Calendar {
-    /// The major epochs.
+    /// The manufacturer's major epochs, which the minor ones divide.
     pub schedule: Schedule,
     /// How long a minor epoch lasts.
     pub minor: Period,
@@ -56,7 +57,7 @@ impl Timestamp {
 }
 
 impl Period {
-    /// The length.
+    /// The length in seconds.
     pub fn seconds(self) -> u64 {
         self.0.get().into()
     }
@@ -126,7 +127,8 @@ impl Calendar {
         end.min(self.schedule.end(self.schedule.major_at(time)))
     }
 
-    /// What a machine has erased everything before, at `now`. It lags by a minor epoch, for skew.
+    /// The time up to which a machine erases keys at `now`: the start of the previous minor
+    /// epoch. The lag allows for clocks that differ.
     pub fn horizon(&self, now: Timestamp) -> Timestamp {
         self.minor_start(now.minus(self.minor.seconds()))
     }

@@ -21,51 +21,52 @@ pub struct Warrant {
 pub struct Certificate {
     /// The machine, with its provider and firmware level.
     pub identity: Identity,
-    /// The epoch.
+    /// The major epoch in which the key is in use.
     pub major: Major,
-    /// The key.
+    /// The public key that checks the machine's receipts.
     pub key: VerifyingKey,
     warrant: Warrant,
     signature: Bytes<64>,
 }
 
 impl Warrant {
-    /// From the manufacturer's `root` key, for every target of `identity`.
+    /// Lets `holder` certify keys of `major`, for every machine with the provider and firmware
+    /// level of `identity`. `root` is the manufacturer's certifying key.
     pub fn new(
         root: &ecdsa::SigningKey,
         holder: PublicKey,
         identity: &Identity,
         major: Major,
     ) -> Self {
-        Self { holder, signature: sign(root, &Self::text(holder, identity, major)) }
+        Self { holder, signature: sign(root, &Self::to_sign(holder, identity, major)) }
     }
 
-    fn text(holder: PublicKey, identity: &Identity, major: Major) -> Vec<u8> {
+    fn to_sign(holder: PublicKey, identity: &Identity, major: Major) -> Vec<u8> {
         let Identity { manufacturer, provider, firmware, target: _ } = identity;
         wire::encode(&("bellerophon warrant", holder, manufacturer, provider, firmware, major))
     }
 }
 
 impl Certificate {
-    /// From the `holder` of `warrant`.
+    /// Certifies `key`, with the signing key of the `holder` that `warrant` names.
     pub fn new(
         (holder, warrant): (&ecdsa::SigningKey, Warrant),
         identity: Identity,
         major: Major,
         key: VerifyingKey,
     ) -> Self {
-        let signature = sign(holder, &Self::text(&identity, major, key));
+        let signature = sign(holder, &Self::to_sign(&identity, major, key));
         Self { identity, major, key, warrant, signature }
     }
 
     /// Whether `root` gave the warrant for this identity and epoch, and its holder signed.
     pub fn is_from(&self, root: PublicKey) -> bool {
         let Self { identity, major, key, warrant, signature } = self;
-        verifies(root, &Warrant::text(warrant.holder, identity, *major), &warrant.signature)
-            && verifies(warrant.holder, &Self::text(identity, *major, *key), signature)
+        verifies(root, &Warrant::to_sign(warrant.holder, identity, *major), &warrant.signature)
+            && verifies(warrant.holder, &Self::to_sign(identity, *major, *key), signature)
     }
 
-    fn text(identity: &Identity, major: Major, key: VerifyingKey) -> Vec<u8> {
+    fn to_sign(identity: &Identity, major: Major, key: VerifyingKey) -> Vec<u8> {
         wire::encode(&("bellerophon receipt certificate", identity, major, key))
     }
 }

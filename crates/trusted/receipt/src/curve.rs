@@ -15,7 +15,7 @@ const DOMAIN: &[u8] = b"BELLEROPHON-RECEIPT-V01-with-BLS12381G1_XMD:SHA-256_SSWU
 #[derive(Clone, Default)]
 pub struct G1(blst_p1);
 
-/// Always public.
+/// Never wiped, since only public values are in this group.
 #[derive(Clone)]
 pub struct G2(blst_p2_affine);
 
@@ -34,7 +34,7 @@ impl G1 {
         Self(unsafe { *blst_p1_generator() })
     }
 
-    /// By RFC 9380.
+    /// Hashes to the curve, by RFC 9380.
     pub fn hash(message: &[u8; 32]) -> Self {
         let (mut out, (domain, length)) = (Self::default(), (DOMAIN.as_ptr(), DOMAIN.len()));
         // SAFETY: each pointer goes with the length of its own slice; the last is optional.
@@ -44,7 +44,7 @@ impl G1 {
         out
     }
 
-    /// In constant time.
+    /// Multiplies by `scalar`, in constant time.
     pub fn times(&self, scalar: &Scalar) -> Self {
         let mut out = Self::default();
         // SAFETY: `scalar` holds the bits that blst reads; the rest are references.

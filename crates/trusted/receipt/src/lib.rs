@@ -2,6 +2,9 @@
 //!
 //! A manufacturer certifies one key for each machine and major epoch. Only the machine's
 //! receipt enclave gets it, and signs with it once from each [`Slot`].
+//!
+//! The key's seed reaches that enclave as the payload key (κ) of an authenticator. A purpose (φ)
+//! is the hash by which an enclave says what it asks for: here that key, or a signature.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
@@ -26,7 +29,7 @@ pub use verifier::{Expected, Rejection, Verifier};
 
 /// ISVPRODID of the receipt enclave. Being its own, it gives no share in the keystore's seal key.
 pub const PRODUCT: u16 = 3;
-/// φ of a receipt key.
+/// The purpose for which the receipt enclave asks for its key.
 pub const KEY_PURPOSE: Purpose = Purpose(*b"bellerophon receipt signing key1");
 
 /// The caller's MRENCLAVE, if it was loaded as `pack` has it and so runs the code that was measured.
@@ -44,38 +47,40 @@ pub fn measurement(caller: &Report) -> Option<Bytes<32>> {
 /// What a server gives a machine for one major epoch. The host keeps it.
 #[derive(Serialize, Deserialize)]
 pub struct IssuedKey {
-    /// The public half.
+    /// The public key, with the manufacturer's word for whose it is.
     pub certificate: Certificate,
-    /// The receipt enclave that it is for.
+    /// MRENCLAVE of the receipt enclave that may have the secret key.
     pub enclave: Bytes<32>,
-    /// Delivers the secret half, as its κ, until the epoch is erased.
+    /// Delivers the secret key's seed to that enclave, until the epoch is erased.
     pub authenticator: Vec<u8>,
 }
 
 /// What a host asks of the receipt enclave. The answer is a [`Reading`].
 #[derive(Serialize, Deserialize)]
 pub struct Order {
-    /// That of the [`IssuedKey`].
+    /// The authenticator of the [`IssuedKey`] to sign with. The host may give one of its own
+    /// making, but no certificate vouches for the key in that.
     pub authenticator: Vec<u8>,
-    /// The caller's `unlock::message::Hello`, whose φ is what it wants signed.
+    /// The caller's `unlock::message::Hello`, whose purpose is what it wants signed. The host may
+    /// replay it, and gets only another signature on the same thing.
     pub hello: Vec<u8>,
 }
 
-/// What one slot gave.
+/// The receipt enclave's answer: a signature from one slot, and the enclave that asked for it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Reading {
     /// The caller's MRENCLAVE, as the CPU reported it.
     pub measurement: Bytes<32>,
-    /// Over [`Digest::pick`] of the caller's φ and that measurement.
+    /// Signs [`Digest::pick`] of the caller's purpose and that measurement.
     pub signature: Signature,
 }
 
 /// The start of a receipt's file, not yet checked. The result follows it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt {
-    /// Whose key signed it.
+    /// Names the machine and epoch of the key that signed.
     pub certificate: Certificate,
-    /// What that key signed.
+    /// The signature, and the measurement that it covers.
     pub reading: Reading,
 }
 

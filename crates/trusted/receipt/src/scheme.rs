@@ -21,15 +21,15 @@ use crate::curve::{self, G1, G2, Scalar};
 pub(crate) const LOG_DIGITS: usize = 7;
 pub(crate) const DIGITS: usize = 1 << LOG_DIGITS;
 
-/// B, little-endian.
+/// What a slot signs: the number B, little-endian.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Digest(pub [u8; 32]);
 
-/// A, compressed.
+/// A machine's public key for one major epoch: the point A, compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VerifyingKey(pub(crate) Bytes<96>);
 
-/// The generator of slots.
+/// The secret S, which makes any number of one-time [`Slot`]s.
 pub struct SigningKey {
     public: VerifyingKey,
     s: G1,
@@ -42,13 +42,15 @@ pub struct Slot {
     pub(crate) subkeys: Vec<[G1; 4]>,
 }
 
-/// What one read gives. If it leaks, it signs its own digest and nothing else.
+/// The 128 subkeys that one digest chooses. If they leak, they sign that digest and no other.
 pub struct Subkeys {
     index: u64,
     y: G2,
     pub(crate) chosen: Vec<G1>,
 }
 
+/// A slot's number, `y` and `z`.
+///
 /// Anyone can turn one into other bytes for the same digest, so tell receipts apart by their nonces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
@@ -57,7 +59,7 @@ pub struct Signature {
     pub(crate) z: Bytes<48>,
 }
 
-/// U and T.
+/// The points U and T of one slot.
 pub(crate) struct Bases {
     pub u: G1,
     pub t: G1,
@@ -83,12 +85,13 @@ impl SigningKey {
         Self { s: public.w().times(&a), public }
     }
 
-    /// Its public half.
+    /// The public key that checks this key's signatures.
     pub fn verifying_key(&self) -> VerifyingKey {
         self.public
     }
 
-    /// Makes a slot from fresh random numbers alone. So does its number, which needs no state.
+    /// Makes a slot from fresh random numbers. Its index is random too, so there is no counter
+    /// for a host to roll back.
     // In a frame of its own, which its caller can wipe.
     #[inline(never)]
     pub fn slot(&self) -> Result<Slot, Refusal> {

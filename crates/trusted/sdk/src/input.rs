@@ -24,10 +24,10 @@ impl<R: Read> Input<R> {
     /// Gets the input's key from the decryption enclave, and checks that the developer made it.
     pub fn open(mut source: R) -> io::Result<Self> {
         let package = link::package()?;
-        let envelope = Envelope::read(&mut source).inspect_err(tell_host)?;
+        let envelope = Envelope::read(&mut source).inspect_err(report_if_damaged)?;
         let key = link::unlock(&envelope, &package)?;
         let mut stream = envelope.open(&key, &package.key, source);
-        stream.look_ahead().inspect_err(tell_host)?;
+        stream.look_ahead().inspect_err(report_if_damaged)?;
         Ok(Self { stream, binding: envelope.binding(&key) })
     }
 
@@ -39,7 +39,7 @@ impl<R: Read> Input<R> {
 
 impl<R: Read> Read for Input<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(into).inspect_err(tell_host)
+        self.stream.read(into).inspect_err(report_if_damaged)
     }
 }
 
@@ -69,7 +69,7 @@ impl<W: Write> Write for Output<W> {
     }
 }
 
-fn tell_host(error: &io::Error) {
+fn report_if_damaged(error: &io::Error) {
     if error.kind() == ErrorKind::InvalidData {
         link::report_bad_input();
     }

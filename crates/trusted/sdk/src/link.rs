@@ -4,6 +4,8 @@
 //! After [`UNLOCK`] it writes an authenticator, reads a `Peer`, writes a `Hello`
 //! and reads a `Reply`. After [`RECEIPT`] it reads a `Peer`, writes a `Hello` and reads a
 //! receipt to the stream's end. A refusal ends the stream instead. [`BAD_INPUT`] stands alone.
+//!
+//! The host answers, and may send anything or nothing. Each request says what stops a lie.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
@@ -13,25 +15,37 @@ use unlock::{PayloadKey, Purpose};
 
 /// Where the host listens. No real name ends so (RFC 6761).
 pub const ADDRESS: &str = "bellerophon.invalid:1";
-/// Asks for a key.
+/// Asks for an input's key.
+///
+/// The host may name a false peer, or forge or replay the reply. A key is taken only with a report
+/// from the manufacturer's enclave over this exchange. The host may also offer an input of its
+/// own, which fails to open without the package's key.
 pub const UNLOCK: u8 = 1;
 /// Says that an input did not open, so that the host can report why the program fails.
+///
+/// There is no answer, and nothing depends on the host's passing it on.
 pub const BAD_INPUT: u8 = 2;
 /// Asks for a receipt.
+///
+/// The host may answer with any bytes, and the program does not check them: a false receipt fails
+/// its reader. The host cannot change what is signed, since the hello's report covers it.
 pub const RECEIPT: u8 = 3;
-/// Stands where a request for a key has its authenticator's hash.
+/// Takes the place of an authenticator's hash in a hello that asks for a receipt, so that the
+/// host cannot use that hello to ask for a key.
 pub const RECEIPT_REQUEST: [u8; 32] = *b"bellerophon receipt, version one";
 /// The name of the packer's own entry among the secrets: the package's key, then the
 /// manufacturer's MRSIGNER. No user's secret has an empty name.
 pub const ENTRY: &str = "";
 
+/// What the packer left under [`ENTRY`].
 pub(crate) struct Package {
     pub key: PackageKey,
     #[cfg_attr(not(target_env = "sgx"), expect(dead_code))]
     mrsigner: [u8; 32],
 }
 
-/// What a receipt says. It travels as φ, the one part of a `Hello` that no host can choose.
+/// The hash of what a receipt vouches for. It travels as a `Hello`'s purpose (φ), which the
+/// enclave computes and no host can choose.
 pub fn receipt_purpose(nonce: &[u8], result: &[u8]) -> Purpose {
     Purpose(unlock::hash("bellerophon receipt", &[nonce, result]))
 }

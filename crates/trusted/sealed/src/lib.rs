@@ -2,6 +2,9 @@
 //!
 //! Anyone can make an authenticator for any enclave, so an authenticator says nothing
 //! of who sent it. Every stream's key therefore also depends on a [`PackageKey`].
+//!
+//! An input's authenticator delivers a payload key (κ), and only for one purpose (φ): a hash
+//! that the enclave computes, of what it wants that key for.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -26,24 +29,24 @@ pub const WORKLOAD: [u8; 8] = *b"BLRPHFUN";
 /// A secret that lies inside one package, and that its developer can derive again.
 pub struct PackageKey(Zeroizing<[u8; 32]>);
 
-/// What a result answers.
+/// Ties a result to the input or nonce that it answers. It opens with no other.
 pub struct Binding(Zeroizing<[u8; 32]>);
 
 /// The start of a sealed input, which names its key.
 pub struct Envelope {
-    /// For the decryption enclave.
+    /// Holds the input's payload key, for the decryption enclave to release.
     pub authenticator: Vec<u8>,
     /// Random, so that no two inputs share a purpose.
     pub salt: [u8; 32],
 }
 
 impl PackageKey {
-    /// Takes charge of `bytes`.
+    /// Wraps `bytes`, to be wiped on drop.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(bytes.into())
     }
 
-    /// The secret itself.
+    /// The key's bytes. A copy of them is the caller's to wipe.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }
@@ -68,14 +71,14 @@ impl PackageKey {
 }
 
 impl Binding {
-    /// A nonce of the developer's choice.
+    /// For a result that answers a nonce of the developer's choice.
     pub fn nonce(nonce: &[u8]) -> Self {
         Self(hash("bellerophon result for a nonce", &[nonce]).into())
     }
 }
 
 impl Envelope {
-    /// Reads one, and leaves `source` at the stream.
+    /// Reads the start of an input, and leaves `source` at the stream.
     pub fn read(source: &mut impl Read) -> io::Result<Self> {
         let authenticator = head::read(source)?;
         head::read_version(source, INPUT, format::INPUT)?;
@@ -99,7 +102,7 @@ impl Envelope {
         Opener::new(&self.stream_key(key, package), source)
     }
 
-    /// φ of this input, for the layer `above`: a program's measurement, or a workload's φ.
+    /// The purpose (φ) of this input. `above` is a program's measurement, or a workload's φ.
     ///
     /// A stream may be larger than the enclave, so φ covers its salt, and its key covers the rest.
     pub fn purpose(&self, above: &[u8; 32]) -> Purpose {
@@ -127,7 +130,7 @@ pub fn split_workload(mut payload: &[u8]) -> io::Result<([u8; 32], &[u8])> {
     Ok((head::take(&mut payload)?, payload))
 }
 
-/// φ of a function package's whole payload.
+/// The purpose (φ) of a function package: a hash of its whole payload.
 pub fn workload_purpose(payload: &[u8]) -> Purpose {
     Purpose(hash("bellerophon workload", &[payload]))
 }

@@ -24,7 +24,7 @@ pub enum Error {
     /// The TPM answered with an error.
     #[error("the TPM refused {command}: {}", explain(*.command, *.code))]
     Refused {
-        /// What it was asked.
+        /// The command that it refused.
         command: TpmCc,
         /// Its response code.
         code: u32,

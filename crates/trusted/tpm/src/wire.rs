@@ -18,6 +18,11 @@ const TOO_LARGE: Error = Error::Invalid("the TPM command is too large");
 /// Carries bytes to a TPM and back. It need not be trusted.
 pub trait Transport {
     /// Sends one whole command and returns the whole reply.
+    ///
+    /// A hostile carrier may change, replay or invent the reply, or ask another TPM. A
+    /// [`Session`](crate::Session) accepts success only with an HMAC over its own fresh nonce,
+    /// under a key that only the enrolled TPM can derive. Nothing stops a false error, or a
+    /// command that is delivered late: after any error, assume that it ran or may yet run.
     fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>>;
 }
 

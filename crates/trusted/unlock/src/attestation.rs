@@ -38,7 +38,7 @@ pub struct Caller {
 }
 
 impl Asker {
-    /// Starts an exchange.
+    /// Makes the hello that asks the introduced enclave for a key, for `purpose`.
     pub fn new(introduction: &Introduction, purpose: Purpose) -> Result<(Self, Hello), Rejected> {
         let (secret, public) = ephemeral_key()?;
         let transcript = hello_transcript(&public, &purpose.0, &introduction.request);
@@ -59,7 +59,7 @@ impl Asker {
         }
         let secret = SecretKey::from_slice(&self.secret).map_err(|_| Rejected)?;
         let mut key = PayloadKey(reply.sealed_key);
-        channel(&secret, &reply.public, &transcript)?
+        reply_cipher(&secret, &reply.public, &transcript)?
             .decrypt_inout_detached(
                 &[0; 12].into(),
                 &[],
@@ -80,22 +80,22 @@ impl Caller {
         Ok(Self { version, report, purpose: Purpose(purpose), public, transcript })
     }
 
-    /// Who the CPU says it is.
+    /// The caller's measurement, signer and attributes, as the CPU reports them.
     pub fn report(&self) -> &Report {
         &self.report
     }
 
-    /// What it wants a key for.
+    /// What the caller wants a key for (φ).
     pub fn purpose(&self) -> Purpose {
         self.purpose
     }
 
-    /// Sends it `key`.
+    /// Makes the reply, from which only this caller can take `key`.
     pub fn answer(self, key: &PayloadKey) -> Result<Reply, Rejected> {
         let (secret, public) = ephemeral_key()?;
         let transcript = reply_transcript(&self.transcript, &public);
         let mut sealed_key = key.0;
-        let tag = channel(&secret, &self.public, &transcript)?
+        let tag = reply_cipher(&secret, &self.public, &transcript)?
             .encrypt_inout_detached(&[0; 12].into(), &[], (&mut sealed_key[..]).into())
             .map_err(|_| Rejected)?;
         let report = report_for(&self.report.into(), &transcript)?;
@@ -121,7 +121,11 @@ fn ephemeral_key() -> Result<(SecretKey, Point), Rejected> {
 }
 
 /// The cipher for the one message that an exchange encrypts.
-fn channel(secret: &SecretKey, peer: &Point, transcript: &[u8; 32]) -> Result<Aes256Gcm, Rejected> {
+fn reply_cipher(
+    secret: &SecretKey,
+    peer: &Point,
+    transcript: &[u8; 32],
+) -> Result<Aes256Gcm, Rejected> {
     let peer = PublicKey::from_sec1_bytes(peer).map_err(|_| Rejected)?;
     let shared = p256::ecdh::diffie_hellman(secret.to_nonzero_scalar(), peer.as_affine());
     let mut key = Zeroizing::new([0; 32]);
@@ -129,8 +133,9 @@ fn channel(secret: &SecretKey, peer: &Point, transcript: &[u8; 32]) -> Result<Ae
     Ok(Aes256Gcm::new((&*key).into()))
 }
 
-/// The open program has its stub's identity. With the mark, one that reports on a host's
-/// challenge, padded with zeros, does not thereby ask for κ on the host's behalf.
+/// The transcript, then a fixed mark. A decrypted program has the same identity as its stub.
+/// Without the mark, one that reported on a challenge from its host, padded with zeros, would be
+/// making a valid hello for the host's own key.
 fn report_data(transcript: &[u8; 32]) -> [u8; 64] {
     zerocopy::transmute!([*transcript, *b"bellerophon local attestation v1"])
 }

@@ -6,19 +6,32 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The host's buffer for one step. A message lies at its start.
+///
+/// The host may give an address inside the enclave, or change the bytes during the step. The stub
+/// refuses the first ([`Status::BadMailbox`]), and reads the buffer once, into its own memory.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Mailbox(pub [u64; 80]);
 
 /// The steps, in their only order.
+///
+/// The host may skip, repeat or reorder them. The stub then refuses this step and every later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Step {
     /// Takes an `Introduction`, and gives a `Hello`.
+    ///
+    /// The host may introduce any enclave and any authenticator. The hello holds no secret, and
+    /// its purpose comes from the measured table.
     Greet = 1,
     /// Takes a `Reply`, decrypts the program, and gives the table's ranges.
+    ///
+    /// The host may forge or replay the reply, or deliver a key of its own choosing. The reply's
+    /// report must be the manufacturer's and cover this hello, and the key must fit the table's tags.
     Decrypt = 2,
-    /// Checks each page's final permissions, and opens the gate.
+    /// Checks each page's final permissions, and opens the gate: the program's threads may enter.
+    ///
+    /// The host may have left code writable. The stub asks the CPU, by EACCEPT, and not the host.
     Open = 3,
 }
 

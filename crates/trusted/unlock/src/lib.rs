@@ -1,5 +1,9 @@
 //! What the stub shares with others: local attestation, its table and its entries.
 //!
+//! The stub is the clear code in a package that gets its key and decrypts the rest. That key is
+//! κ, a [`PayloadKey`]. It goes only to the enclave whose MRENCLAVE is the measurement H that the
+//! developer named, and only for the [`Purpose`] φ that they named.
+//!
 //! A stub lives on in every package that was made with it, so all of this is a
 //! stored format. Nothing here allocates.
 
@@ -25,12 +29,12 @@ pub const SSA_REGISTER_BYTES: usize = 4096 - 56;
 pub struct PayloadKey([u8; 32]);
 
 impl PayloadKey {
-    /// Takes charge of `bytes`.
+    /// Wraps `bytes`, to be wiped on drop.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(bytes)
     }
 
-    /// The secret itself.
+    /// The key's bytes. A copy of them is the caller's to wipe.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }

@@ -18,13 +18,14 @@ pub struct Peer {
     miscselect: [u8; 4],
 }
 
-/// From the host to the enclave that wants a key.
+/// From the host to the enclave that wants a key. The host may lie in both fields.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Introduction {
-    /// The decryption enclave.
+    /// The decryption enclave. The reply's report shows whether it really was the manufacturer's.
     pub peer: Peer,
-    /// [`request_digest`] of the authenticator that the host will present.
+    /// [`request_digest`] of the authenticator that the host will present. The hello's report
+    /// covers this, so the decryption enclave refuses it with any other.
     pub request: [u8; 32],
 }
 
@@ -36,7 +37,7 @@ pub struct Hello {
     pub version: u8,
     /// The caller's ephemeral key.
     pub public: Point,
-    /// φ.
+    /// What the caller wants the key for (φ).
     pub purpose: [u8; 32],
     /// The caller's REPORT, over the fields above and the request.
     pub report: [u8; Report::UNPADDED_SIZE],
@@ -50,7 +51,7 @@ pub struct Reply {
     pub version: u8,
     /// The decryption enclave's ephemeral key.
     pub public: Point,
-    /// κ, under the key that both ends derive.
+    /// The payload key (κ), under the key that both ends derive.
     pub sealed_key: [u8; 32],
     /// Its AES-GCM tag.
     pub tag: [u8; 16],

@@ -18,13 +18,13 @@ pub struct Table {
     pub stack_top: U64,
     /// The stub's own relocations, from its start.
     pub relocations: U64,
-    /// How many there are.
+    /// How many relocations there are.
     pub relocation_count: U64,
     /// The size of the enclave. Addresses beyond it are the host's.
     pub enclave_size: U64,
     /// Where the gate sends threads once it is open.
     pub program_entry: U64,
-    /// Whom to take a key from.
+    /// The only enclaves that the stub takes a key from.
     pub trust: Trust,
     /// What to decrypt. Unused entries are empty.
     pub ranges: [Range; MAX_RANGES],
@@ -53,7 +53,7 @@ pub struct Range {
     pub size: U64,
     /// The SECINFO flags that the pages must have before the gate opens, or zero for any.
     pub final_flags: U64,
-    /// The tag.
+    /// The AES-GCM tag of these pages.
     pub tag: [u8; 16],
 }
 
@@ -68,14 +68,15 @@ impl Trust {
 }
 
 impl Table {
-    /// φ for a launch. The table's tags stand for the ciphertext.
+    /// The purpose (φ) of a launch: a hash of this table, whose tags stand for the ciphertext.
     pub fn purpose(&self) -> Purpose {
         Purpose(hash("bellerophon launch", &[self.as_bytes()]))
     }
 }
 
 impl Range {
-    /// κ encrypts one image, and no two of its ranges share an offset.
+    /// The AES-GCM nonce: the range's offset. It never repeats under one key, since a key
+    /// encrypts one image, and no two of its ranges share an offset.
     pub fn nonce(&self) -> [u8; 12] {
         let [a, b, c, d, e, f, g, h] = self.offset.to_bytes();
         [a, b, c, d, e, f, g, h, 0, 0, 0, 0]

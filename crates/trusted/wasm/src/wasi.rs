@@ -21,7 +21,7 @@ pub struct Process {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub limits: StoreLimits,
-    /// The last reading of the clock, so that the host cannot turn it back.
+    /// The last reading of the clock. The host may give any time, but cannot turn it back in a call.
     clock: u64,
 }
 
