@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::thread;
 
 use keystore::{Keys, Reader, SealKey};
-use protocol::enclave::{ADDRESS, Call, Host, Request};
+use protocol::enclave::{ADDRESS, Call, Host, Request, WIRE};
 use protocol::{Bytes, Refusal, Svn, wire};
 use serde::de::DeserializeOwned;
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report};
@@ -21,11 +21,11 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use wipe::thread as wipe_thread;
 
 thread_local! {
-    static LINK: RefCell<io::Result<BufReader<TcpStream>>> =
+    static HOST_STREAM: RefCell<io::Result<BufReader<TcpStream>>> =
         RefCell::new(TcpStream::connect(ADDRESS).map(BufReader::new));
 }
 
-/// The host, through the calling thread's own stream.
+/// The host, through the calling thread's own stream. [`Call`] says what it may lie about.
 #[derive(Clone, Copy)]
 pub struct Outside;
 
@@ -35,11 +35,13 @@ impl Host for Outside {
     }
 }
 
+/// The host chooses the answer's length, so `limit` bounds what it can make us allocate.
 fn call_within(limit: usize, call: &Call) -> Result<Vec<u8>, Refusal> {
-    let answer = LINK.with_borrow_mut(|link| {
+    let answer = HOST_STREAM.with_borrow_mut(|link| {
         let link = link.as_mut().ok()?;
-        wire::send(link.get_mut(), call).ok()?;
-        wire::receive_within::<Option<Vec<u8>>>(link, limit).ok()?
+        WIRE.send(link.get_mut(), call).ok()?;
+        let (_, answer) = WIRE.receive::<Option<Vec<u8>>>(link, limit).ok()?;
+        answer
     });
     answer.ok_or(Refusal::Host)
 }
@@ -81,15 +83,17 @@ pub fn serve_with_keys(
     Ok(())
 }
 
+/// Keeps the handler's secrets below the caller's frame, where [`wipe::thread`] reaches them.
 #[inline(never)]
 fn in_own_frame<R: DeserializeOwned>(
     handle: &impl Fn(R) -> Result<Vec<u8>, Refusal>,
     request: &[u8],
 ) -> Result<Vec<u8>, Refusal> {
-    handle(wire::decode(request).ok_or(Refusal::Malformed)?)
+    let (_, request) = WIRE.decode(request).map_err(|_| Refusal::Malformed)?;
+    handle(request)
 }
 
-/// Gets an authenticator's κ from the decryption enclave that has this `mrsigner`.
+/// Gets an authenticator's payload key from a decryption enclave that has this `mrsigner`.
 pub fn unlock(
     authenticator: Vec<u8>,
     purpose: Purpose,

@@ -3,7 +3,8 @@
 use std::io;
 
 use protocol::enclave::{Call, File, Host};
-use protocol::{Refusal, Svn, Timestamp, aead, wire};
+use protocol::wire::Codec;
+use protocol::{Refusal, Svn, Timestamp, aead};
 use serde::{Deserialize, Serialize};
 use tpm::{Auth, EndorsementKey, Index, Session};
 use zeroize::Zeroizing;
@@ -12,9 +13,10 @@ use crate::Keys;
 
 /// The two NV indexes, in the range that the TCG leaves to a TPM's owner.
 pub const INDEXES: [u32; 2] = [0x0100_be10, 0x0100_be11];
-/// The bytes in each.
+/// The bytes in each index: one encrypted record, or zeros.
 pub const RECORD_SIZE: usize = 77;
 const EMPTY: [u8; RECORD_SIZE] = [0; _];
+const ANCHOR: Codec = Codec(format::ANCHOR);
 
 /// The seal key that the manufacturer's enclaves share on one CPU and firmware.
 pub struct SealKey {
@@ -41,7 +43,7 @@ pub struct Record {
 /// A session with the pinned TPM, and the host's disk.
 pub struct Storage<H: Host> {
     host: H,
-    session: Session<Carrier<H>>,
+    session: Session<TpmRelay<H>>,
     auth: Auth,
     record_key: Zeroizing<[u8; 32]>,
 }
@@ -54,10 +56,11 @@ struct Anchor {
     sealed_endorsement_key: Vec<u8>,
 }
 
-struct Carrier<H>(H);
+/// Reaches the TPM through the host.
+struct TpmRelay<H>(H);
 
 impl SealKey {
-    /// Takes charge of EGETKEY's result for the enclave's own versions.
+    /// Wraps EGETKEY's result for the enclave's own versions, `svn`, to be wiped on drop.
     pub fn new(key: [u8; 16], svn: Svn) -> Self {
         Self { key: key.into(), svn }
     }
@@ -97,8 +100,8 @@ impl Record {
 impl<H: Host + Clone> Storage<H> {
     /// Connects to the TPM that the anchor names.
     pub fn open(host: H, seal: &SealKey) -> Result<Self, Refusal> {
-        let anchor: Anchor =
-            wire::decode(&host.call(Call::Load(File::Anchor))?).ok_or(Refusal::NotProvisioned)?;
+        let file = host.call(Call::Load(File::Anchor))?;
+        let (_, anchor) = ANCHOR.decode::<Anchor>(&file).map_err(|_| Refusal::NotProvisioned)?;
         match aead::open(&seal.anchor_key(), &[], &anchor.sealed_endorsement_key) {
             Some(tpm) => Self::connect(host, seal, &tpm),
             None if anchor.svn != seal.svn => Err(Refusal::FirmwareChanged),
@@ -110,15 +113,16 @@ impl<H: Host + Clone> Storage<H> {
     pub fn pin(host: H, seal: &SealKey, tpm: &EndorsementKey) -> Result<Self, Refusal> {
         let storage = Self::connect(host, seal, tpm)?;
         let sealed_endorsement_key = aead::seal(&seal.anchor_key(), &[], tpm)?;
-        let anchor = wire::encode(&Anchor { svn: seal.svn, sealed_endorsement_key });
+        let anchor = ANCHOR.encode(&Anchor { svn: seal.svn, sealed_endorsement_key });
         storage.host.call(Call::Store(File::Anchor, anchor))?;
         Ok(storage)
     }
 
-    /// A TPM learns its auth value. A false one that was once pinned must not learn another's.
+    /// Derives the secrets for this TPM alone. A TPM is told the value that guards its indexes, so
+    /// a false one that was once pinned must learn nothing that works on the real one.
     fn connect(host: H, seal: &SealKey, tpm: &EndorsementKey) -> Result<Self, Refusal> {
         Ok(Self {
-            session: Session::open(Carrier(host.clone()), tpm).map_err(refusal)?,
+            session: Session::open(TpmRelay(host.clone()), tpm).map_err(refusal)?,
             auth: Auth::new(*seal.derive("bellerophon index auth", &tpm.to_bytes())),
             record_key: seal.derive("bellerophon record", &tpm.to_bytes()),
             host,
@@ -151,18 +155,18 @@ impl<H: Host + Clone> Storage<H> {
     /// The slot's keys, if the host still has the file that `record` opens.
     pub fn load(&self, slot: Slot, record: &Record) -> Result<Option<Keys>, Refusal> {
         let file = self.host.call(Call::Load(File::Keys(slot.0)))?;
-        Ok(file
-            .strip_prefix(&[wire::VERSION])
-            .and_then(|file| aead::open(&record.file_key, &[], file)))
+        let sealed = format::KEYSTORE.split(&file).ok();
+        Ok(sealed.and_then(|(_, sealed)| aead::open(&record.file_key, &[], sealed)))
     }
 
     pub fn store(&self, slot: Slot, record: &Record, keys: &Keys) -> Result<(), Refusal> {
-        let file = [vec![wire::VERSION], aead::seal(&record.file_key, &[], keys)?].concat();
+        let sealed = aead::seal(&record.file_key, &[], keys)?;
+        let file = [vec![format::KEYSTORE.latest.0], sealed].concat();
         self.host.call(Call::Store(File::Keys(slot.0), file)).map(drop)
     }
 }
 
-impl<H: Host> tpm::Transport for Carrier<H> {
+impl<H: Host> tpm::Transport for TpmRelay<H> {
     fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
         self.0.call(Call::Tpm(command.into())).map_err(|_| io::ErrorKind::NotConnected.into())
     }

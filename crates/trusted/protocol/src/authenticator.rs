@@ -1,5 +1,9 @@
-//! The authenticator: κ, H, φ and the policy, encrypted to an identity and an epoch.
+//! The authenticator: a payload key (κ), encrypted to an identity and an epoch.
+//!
+//! With the key go the terms of its release: the measurement (H), purpose (φ) and policy that the
+//! enclave which asks for it must have.
 
+use format::{Unreadable, Version};
 use hibe::{Encapsulation, Params, Tree};
 use serde::{Deserialize, Serialize};
 use sgx_isa::{Attributes, AttributesFlags, Report, Sigstruct};
@@ -7,14 +11,17 @@ use sha2::{Digest, Sha256};
 use unlock::{PayloadKey, Purpose};
 use zeroize::Zeroizing;
 
-use crate::{Bytes, Identity, Major, Refusal, Target, Timestamp, aead, wire};
+use crate::wire::Codec;
+use crate::{Bytes, Identity, Major, Refusal, Target, Timestamp, aead};
+
+const WIRE: Codec = Codec(format::AUTHENTICATOR);
 
 /// The clear part, which the encryption binds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
-    /// Who can open it.
+    /// The machine, machines or pool whose keys open it.
     pub identity: Identity,
-    /// With the keys of which major epoch.
+    /// The major epoch whose keys open it.
     pub major: Major,
     /// The first second at which it no longer opens, however often it is re-encrypted.
     pub expires: Timestamp,
@@ -22,7 +29,7 @@ pub struct Header {
     pub package: Bytes<32>,
 }
 
-/// The encrypted part.
+/// The encrypted part: the payload key, and the terms of its release.
 #[derive(Serialize, Deserialize)]
 pub struct Body {
     key: Zeroizing<[u8; 32]>,
@@ -44,7 +51,7 @@ struct Policy {
 
 /// A parsed authenticator, not yet checked.
 pub struct Authenticator<'a> {
-    /// What it claims.
+    /// The clear part. Anyone could have written it, until [`Self::open`] succeeds.
     pub header: Header,
     encapsulation: Encapsulation,
     clear: &'a [u8],
@@ -58,16 +65,21 @@ impl<'a> Authenticator<'a> {
         let slots = header.identity.slots(header.major);
         let (key, encapsulation) =
             hibe::encapsulate(params, &slots, leaf).map_err(|_| Refusal::Malformed)?;
-        let clear = wire::encode(&(header, encapsulation));
+        let clear = WIRE.encode(&(header, encapsulation));
         let sealed = aead::seal(key.expose(), &clear, body)?;
         Ok([clear, sealed].concat())
     }
 
-    /// Splits `bytes` into their parts.
+    /// Splits `bytes` into their parts, and says which version they are in.
+    pub fn read(bytes: &'a [u8]) -> Result<(Version, Self), Unreadable> {
+        let (version, (header, encapsulation), sealed) = WIRE.decode_prefix(bytes)?;
+        let clear = bytes.get(..bytes.len() - sealed.len()).ok_or(Unreadable::Damaged)?;
+        Ok((version, Self { header, encapsulation, clear, sealed }))
+    }
+
+    /// As [`Self::read`], without the version or the reason for a failure.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let ((header, encapsulation), sealed) = wire::decode_prefix(bytes)?;
-        let clear = bytes.get(..bytes.len() - sealed.len())?;
-        Some(Self { header, encapsulation, clear, sealed })
+        Self::read(bytes).ok().map(|(_, authenticator)| authenticator)
     }
 
     /// Decrypts the body. Every failure looks the same.
@@ -96,13 +108,13 @@ impl Body {
         Self::for_caller(key, &caller, purpose)
     }
 
-    /// The same, for the enclave that the CPU would report as `caller`.
+    /// As [`Self::new`], for the enclave that the CPU would report as `caller`.
     pub fn for_caller(key: &PayloadKey, caller: &Report, purpose: Purpose) -> Self {
         let key = Zeroizing::new(*key.expose());
         Self { key, measurement: caller.mrenclave, purpose: purpose.0, policy: caller.into() }
     }
 
-    /// κ, if `caller` and `purpose` are the ones that the developer named. There is no other way to it.
+    /// The payload key, if `caller` and `purpose` are the ones that the developer named.
     pub fn release(self, caller: &Report, purpose: Purpose) -> Result<PayloadKey, Refusal> {
         if caller.mrenclave != self.measurement {
             Err(Refusal::OtherEnclave)

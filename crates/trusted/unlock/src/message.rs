@@ -3,8 +3,8 @@
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Report, Sigstruct, Targetinfo};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The first byte of each message.
-pub const VERSION: u8 = 1;
+/// The first byte of each message that this build starts an exchange with.
+pub const VERSION: u8 = format::ATTESTATION.latest.0;
 
 /// An uncompressed P-256 point.
 pub type Point = [u8; 65];
@@ -18,13 +18,14 @@ pub struct Peer {
     miscselect: [u8; 4],
 }
 
-/// From the host to the enclave that wants a key.
+/// From the host to the enclave that wants a key. The host may lie in both fields.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Introduction {
-    /// The decryption enclave.
+    /// The decryption enclave. The reply's report shows whether it really was the manufacturer's.
     pub peer: Peer,
-    /// [`request_digest`] of the authenticator that the host will present.
+    /// [`request_digest`] of the authenticator that the host will present. The hello's report
+    /// covers this, so the decryption enclave refuses it with any other.
     pub request: [u8; 32],
 }
 
@@ -36,7 +37,7 @@ pub struct Hello {
     pub version: u8,
     /// The caller's ephemeral key.
     pub public: Point,
-    /// φ.
+    /// What the caller wants the key for (φ).
     pub purpose: [u8; 32],
     /// The caller's REPORT, over the fields above and the request.
     pub report: [u8; Report::UNPADDED_SIZE],
@@ -46,11 +47,11 @@ pub struct Hello {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Reply {
-    /// [`VERSION`].
+    /// The version of the [`Hello`] that it answers.
     pub version: u8,
     /// The decryption enclave's ephemeral key.
     pub public: Point,
-    /// κ, under the key that both ends derive.
+    /// The payload key (κ), under the key that both ends derive.
     pub sealed_key: [u8; 32],
     /// Its AES-GCM tag.
     pub tag: [u8; 16],
