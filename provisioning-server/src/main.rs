@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bellerophon_provisioning_server::{Error, run};
 use clap::Parser;
+use failure::Coded;
 
 /// Gives each enrolled machine the keys of each major epoch.
 #[derive(Parser)]
@@ -16,11 +18,15 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    match bellerophon_provisioning_server::serve(&Arguments::parse().dir) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            let _ = writeln!(io::stderr(), "error: {failure}");
-            ExitCode::from(failure.kind as u8)
+    let Arguments { dir } = Arguments::parse();
+    let clock = clock::from_environment().map_err(Error::Clock);
+    let Err(error) = clock.and_then(|clock| run(&dir, clock)) else { return ExitCode::SUCCESS };
+    let advice = match error {
+        Error::Manufacturer(manufacturer::Error::VaultLocked(_)) => {
+            ". On a new or cleared TPM, use `bellerophon manufacturer restore` into a new folder"
         }
-    }
+        _ => "",
+    };
+    let _ = writeln!(io::stderr(), "error: {error}{advice}");
+    ExitCode::from(error.code().kind() as u8)
 }

@@ -8,22 +8,25 @@ mod listen;
 mod observe;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use files::{Failure, Result};
+use clock::Clock;
+use manufacturer::{Folder, Keys, Registry};
 use protocol::{Manufacturer, Silicon};
 use tokio::sync::Semaphore;
 
-use crate::{Factory, Keys, Registry};
+use crate::Error;
 use limits::Rate;
 use observe::Metrics;
 
-pub use channel::tls_config;
+pub use channel::tls;
 
 /// What every connection shares. None of it need outlive the process.
 struct Service {
     manufacturer: Manufacturer,
     keys: Keys,
     registry: Registry,
+    clock: Arc<dyn Clock>,
     rate: Rate,
     /// Making a key keeps a core busy, so one is made per core at a time.
     cores: Semaphore,
@@ -31,27 +34,33 @@ struct Service {
 }
 
 /// Serves the manufacturer in `dir` until SIGINT or SIGTERM, and then finishes open requests.
-pub fn serve(dir: &Path) -> Result<()> {
+///
+/// `clock` decides which keys are issued. Logs go to stderr, unless the caller has a subscriber.
+pub fn run(dir: &Path, clock: Arc<dyn Clock>) -> Result<(), Error> {
     let log = tracing_subscriber::fmt().json().flatten_event(true);
     // Reporting that stderr is full or closed, on stderr, would panic.
-    log.with_writer(std::io::stderr).log_internal_errors(false).init();
-    let factory = Factory::open(dir)?;
-    crate::forbid_core_dumps()?;
-    let keys = factory.keys()?;
-    if factory.manufacturer.silicon == Silicon::Emulated {
-        tracing::warn!("{}", files::EMULATED_NOTICE);
+    let _ = log.with_writer(std::io::stderr).log_internal_errors(false).try_init();
+    let folder = Folder::open(dir)?;
+    if !clock.suits(folder.manufacturer.silicon) {
+        return Err(Error::UnsuitableClock);
     }
-    tokio::runtime::Runtime::new().map_err(Failure::environment)?.block_on(async {
-        let registry = factory.registry().await?;
-        let Factory { manufacturer, config, .. } = factory;
+    manufacturer::forbid_core_dumps()?;
+    let keys = folder.keys()?;
+    if folder.manufacturer.silicon == Silicon::Emulated {
+        tracing::warn!("{}", documents::EMULATED_NOTICE);
+    }
+    tokio::runtime::Runtime::new().map_err(Error::System)?.block_on(async {
+        let registry = folder.registry().await?;
+        let Folder { manufacturer, settings, .. } = folder;
         let service = Service {
             metrics: Metrics::new(keys.end().map(|end| manufacturer.schedule.start(end))),
-            rate: Rate::new(config.requests_per_minute),
+            rate: Rate::new(settings.requests_per_minute),
             cores: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
             manufacturer,
             keys,
             registry,
+            clock,
         };
-        listen::run(service.into(), &config).await
+        listen::run(service.into(), &settings).await
     })
 }

@@ -8,7 +8,6 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use files::time::now;
 
 use super::Service;
 
@@ -21,7 +20,7 @@ pub fn routes(service: Arc<Service>) -> Router {
 }
 
 async fn ready(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
-    let present = service.manufacturer.schedule.major_at(now());
+    let present = service.manufacturer.schedule.major_at(service.clock.now());
     let problem = if service.keys.end().is_some_and(|end| end <= present) {
         "the delegation has run out\n"
     } else if service.registry.ping().await.is_err() {

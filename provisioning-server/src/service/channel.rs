@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use files::{Failure, Result};
+use manufacturer::Keys;
 use p256::pkcs8::EncodePrivateKey;
-use protocol::provisioning::{Denial, EXPORTER_LABEL};
-use protocol::wire;
+use protocol::provisioning::{Denial, EXPORTER_LABEL, WIRE};
+use protocol::wire::{self, Codec};
 use rustls::ServerConfig;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -22,7 +22,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use zeroize::Zeroizing;
 
-use crate::Keys;
+use crate::Error;
 
 /// For the handshake, and for each message that a machine needs no help with.
 pub const STEP_TIME: Duration = Duration::from_secs(5);
@@ -31,35 +31,43 @@ pub const APPROVAL_TIME: Duration = Duration::from_secs(20);
 const MAX_MESSAGE: usize = 1024;
 
 /// A connection to a machine.
-pub struct Channel(TlsStream<TcpStream>);
+pub struct Channel {
+    stream: TlsStream<TcpStream>,
+    /// For answers: the version that the machine last spoke.
+    codec: Codec,
+}
 
 /// The server's side of TLS.
-pub fn tls_config(keys: &Keys) -> Result<Arc<ServerConfig>> {
-    let key = keys.tls()?.to_pkcs8_der().map_err(Failure::usage)?;
+pub fn tls(keys: &Keys) -> Result<Arc<ServerConfig>, Error> {
+    let key = keys.tls_key()?.to_pkcs8_der().map_err(unusable)?;
     let key = ring::sign::any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.as_bytes()).into())
-        .map_err(Failure::usage)?;
-    let public = key.public_key().ok_or(Failure::usage("the TLS key has no public half"))?;
+        .map_err(unusable)?;
+    let public = key.public_key().ok_or_else(|| unusable("the TLS key has no public half"))?;
     let presented = CertifiedKey::new(vec![public.to_vec().into()], Arc::clone(&key));
     #[expect(deprecated, reason = "it lacks post-quantum groups, as does the enclave")]
     let provider = ring::default_provider();
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(Failure::usage)?
+        .map_err(unusable)?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(presented.into())));
     config.send_tls13_tickets = 0;
     Ok(config.into())
 }
 
+fn unusable(why: impl ToString) -> Error {
+    Error::Tls(why.to_string())
+}
+
 impl Channel {
     pub async fn accept(tls: &TlsAcceptor, stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self(timeout(STEP_TIME, tls.accept(stream)).await??))
+        Ok(Self { stream: timeout(STEP_TIME, tls.accept(stream)).await??, codec: WIRE })
     }
 
     /// What ties a SCRAM proof to this connection.
     pub fn binding(&self) -> io::Result<[u8; 32]> {
-        self.0
+        self.stream
             .get_ref()
             .1
             .export_keying_material([0; 32], EXPORTER_LABEL, None)
@@ -68,24 +76,29 @@ impl Channel {
 
     pub async fn receive<T: DeserializeOwned>(&mut self, within: Duration) -> io::Result<T> {
         let read = async {
-            let length = wire::frame_length(self.0.read_u32().await?.to_be_bytes(), MAX_MESSAGE)?;
+            let length =
+                wire::frame_length(self.stream.read_u32().await?.to_be_bytes(), MAX_MESSAGE)?;
             let mut body = vec![0; length];
-            self.0.read_exact(&mut body).await?;
-            wire::decode(&body).ok_or(io::ErrorKind::InvalidData.into())
+            self.stream.read_exact(&mut body).await?;
+            let (version, message) = WIRE
+                .decode(&body)
+                .map_err(|why| io::Error::new(io::ErrorKind::InvalidData, why))?;
+            self.codec = WIRE.at(version);
+            Ok(message)
         };
         timeout(within, read).await?
     }
 
     pub async fn send<T: Serialize>(&mut self, message: Result<T, Denial>) -> io::Result<()> {
-        let frame = Zeroizing::new(wire::frame(&message));
+        let frame = Zeroizing::new(self.codec.frame(&message));
         let write = async {
-            self.0.write_all(&frame).await?;
-            self.0.flush().await
+            self.stream.write_all(&frame).await?;
+            self.stream.flush().await
         };
         timeout(STEP_TIME, write).await?
     }
 
     pub async fn close(mut self) -> io::Result<()> {
-        timeout(STEP_TIME, self.0.shutdown()).await?
+        timeout(STEP_TIME, self.stream.shutdown()).await?
     }
 }

@@ -4,11 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use files::time::now;
 use hibe::Tree;
+use manufacturer::{CpuRecord, Credential, Keys};
 use p256::ecdsa::signature::Verifier;
 use p256::ecdsa::{Signature, VerifyingKey};
-use platform::emulator::RootKey;
 use protocol::enclave::Description;
 use protocol::provisioning::{Denial, Hello, Offer, SCRAM_ITERATIONS, Statement};
 use protocol::{Bytes, Firmware, Major, Manufacturer, Timestamp, scram, wire};
@@ -17,8 +16,6 @@ use super::Service;
 use super::channel::{APPROVAL_TIME, Channel, STEP_TIME};
 use super::limits::Place;
 use super::observe::Outcome;
-use crate::registry::{Cpu, Credential};
-use crate::{Keys, receipts, silicon};
 
 enum Stop {
     Denied(Denial),
@@ -27,7 +24,7 @@ enum Stop {
 
 /// A CPU that has proved its provisioning key. Nothing costly is done without one.
 struct Proved {
-    cpu: Cpu,
+    cpu: CpuRecord,
     server_final: String,
 }
 
@@ -82,19 +79,16 @@ async fn authenticate(
     channel.send(Ok(scram.first())).await?;
     let proof: String = channel.receive(STEP_TIME).await?;
 
-    let known =
-        service.registry.cpu(&service.keys, Description { cpu, svn }).await.map_err(|failure| {
-            tracing::error!("{failure}");
-            Denial::NoRegistry
-        })?;
+    let machine = Description { cpu, svn };
+    let known = service.registry.cpu(&service.keys, machine).await.map_err(|error| {
+        tracing::error!("{error}");
+        Denial::NoRegistry
+    })?;
     // An unknown CPU gets the same steps and the same answer as a wrong proof.
-    let decoy = Credential::Root(RootKey(random()?));
-    let server_final = match known.as_ref().map_or(&decoy, |known| &known.credential) {
-        Credential::Verifier(verifier) => scram.verify(&proof, verifier),
-        Credential::Root(root) => {
-            scram.verify(&proof, &silicon::derive(&service.manufacturer, root, svn).verifier(cpu))
-        }
-    };
+    let decoy = Credential::decoy().map_err(|_| Denial::Unavailable)?;
+    let credential = known.as_ref().map_or(&decoy, |known| &known.credential);
+    let server_final = credential
+        .with_verifier(&service.manufacturer, machine, |verifier| scram.verify(&proof, verifier));
     let (server_final, cpu) = server_final.ok().zip(known).ok_or(Denial::NotProved)?;
     Ok(Proved { cpu, server_final })
 }
@@ -105,19 +99,21 @@ async fn grant(
     hello: &Hello,
     proved: Proved,
 ) -> Result<(Tree, Vec<u8>), Stop> {
-    let Service { manufacturer, keys, .. } = service;
+    let Service { manufacturer, keys, clock, .. } = service;
     let Proved { cpu, server_final } = proved;
     require(!cpu.revoked, Denial::Revoked)?;
-    require(service.rate.allows(hello.cpu, Instant::now()), Denial::TooOften)?;
+    require(service.rate.allows(hello.cpu, clock.now()), Denial::TooOften)?;
     let (firmware, retired) = cpu.level.ok_or(Denial::UnknownFirmware)?;
     require(!retired, Denial::RetiredFirmware)?;
 
+    let now = clock.now();
+    check_epoch(manufacturer, hello.major, now)?;
     let offer = Offer {
         scram: server_final,
         manufacturer: manufacturer.clone(),
         endorsement_key: cpu.endorsement_key,
         firmware,
-        now: time_for(manufacturer, hello.major)?,
+        now,
     };
     let statement = Statement::new(hello, &offer, &channel.binding()?);
     require(statement.identity.calendar().is_valid(), Denial::Malformed)?;
@@ -129,9 +125,11 @@ async fn grant(
     tokio::task::block_in_place(|| {
         // A pool launches nothing, so it has nothing to give a receipt for.
         let enclave = hello.receipt_enclave.filter(|_| hello.pool.is_none());
-        let key = enclave.map(|it| receipts::issue(manufacturer, keys, hello, &statement, it));
+        let key = enclave
+            .map(|it| keys.issue_receipt_key(manufacturer, &statement, it, hello.svn.enclave));
         let key = key.map(|key| key.as_ref().map(wire::encode).ok_or(Denial::Unavailable));
-        Ok((issue(manufacturer, keys, &statement)?, key.transpose()?.unwrap_or_default()))
+        let tree = issue(manufacturer, keys, &statement, clock.now())?;
+        Ok((tree, key.transpose()?.unwrap_or_default()))
     })
 }
 
@@ -145,18 +143,22 @@ fn check_approval(statement: &Statement, signature: &[u8]) -> Result<(), Denial>
         .map_err(|_| Denial::NotApproved)
 }
 
-/// The time, if `major` is the present epoch or is about to start.
-fn time_for(manufacturer: &Manufacturer, major: Major) -> Result<Timestamp, Denial> {
-    let (schedule, now) = (manufacturer.schedule, now());
-    let open = schedule.issued_from(major)..schedule.end(major);
-    open.contains(&now).then_some(now).ok_or(Denial::WrongEpoch { now })
+/// Checks that `major` is the present epoch or is about to start.
+fn check_epoch(manufacturer: &Manufacturer, major: Major, now: Timestamp) -> Result<(), Denial> {
+    let open = manufacturer.schedule.issued_from(major)..manufacturer.schedule.end(major);
+    require(open.contains(&now), Denial::WrongEpoch { now })
 }
 
 /// The tree starts at our own clock, or a provider could undo its rotations by asking again.
-fn issue(manufacturer: &Manufacturer, keys: &Keys, statement: &Statement) -> Result<Tree, Denial> {
+fn issue(
+    manufacturer: &Manufacturer,
+    keys: &Keys,
+    statement: &Statement,
+    now: Timestamp,
+) -> Result<Tree, Denial> {
     let Statement { identity, major, .. } = statement;
     let (params, calendar) = (&manufacturer.params, identity.calendar());
-    let now = time_for(manufacturer, *major)?;
+    check_epoch(manufacturer, *major, now)?;
     let position =
         calendar.position(*major, calendar.horizon(now)).ok_or(Denial::WrongEpoch { now })?;
     let key = keys.issue(params, identity, *major).ok_or(Denial::NotDelegated)?;
@@ -181,17 +183,32 @@ impl From<io::Error> for Stop {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
+    use manufacturer::{Folder, Settings};
     use protocol::*;
+    use tpm_device::swtpm::{SOCKET, Swtpm};
 
     use super::*;
+
+    fn sample() -> (Manufacturer, Keys) {
+        let (dir, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        let _tpm = Swtpm::start(dir.path()).unwrap();
+        settings.tpm = SOCKET.into();
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/samples/1");
+        let (backup, key) = (sample.join("backup"), sample.join("recovery.toml"));
+        let folder = Folder::restore(dir.path(), &backup, &key, settings).unwrap();
+        (folder.manufacturer.clone(), folder.keys().unwrap())
+    }
 
     #[test]
     fn a_key_starts_at_the_server_s_clock_and_is_for_no_other_epoch() {
         let period = |seconds: u32| Period(seconds.try_into().unwrap());
         // The middle of minor epoch 7 of major epoch 1.
-        let schedule = Schedule { origin: now().minus(86_400 + 4_500), major: period(86_400) };
+        let now = Timestamp(86_400 + 4_500);
         let (key, cpu) = (PublicKey(Bytes([2; 33])), CpuId(Bytes([3; 16])));
-        let (manufacturer, master) = Keys::generate(Silicon::Emulated, schedule).unwrap();
+        let (mut manufacturer, master) = sample();
+        manufacturer.schedule = Schedule { origin: Timestamp(0), major: period(86_400) };
         let identity = Identity {
             manufacturer: manufacturer.id(),
             provider: Provider { key, minor: period(600) },
@@ -201,7 +218,7 @@ mod tests {
         let position = |major| {
             let statement =
                 Statement { nonce: [0; 32], cpu, identity: identity.clone(), major: Major(major) };
-            issue(&manufacturer, &master, &statement).ok().map(|tree| tree.position())
+            issue(&manufacturer, &master, &statement, now).ok().map(|tree| tree.position())
         };
         assert_eq!([0, 1, 2].map(position), [None, Some(6), None]);
     }

@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use protocol::CpuId;
+use protocol::{CpuId, Timestamp};
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
 /// Counts each CPU's requests in the present minute. Only proved ones count, so that
 /// nobody can use up another's, or fill the table.
 pub struct Rate {
     per_minute: u32,
-    window: Mutex<(Instant, HashMap<CpuId, u32>)>,
+    window: Mutex<(Timestamp, HashMap<CpuId, u32>)>,
 }
 
 impl Rate {
     pub fn new(per_minute: u32) -> Self {
-        Self { per_minute, window: Mutex::new((Instant::now(), HashMap::new())) }
+        Self { per_minute, window: Mutex::default() }
     }
 
-    pub fn allows(&self, cpu: CpuId, now: Instant) -> bool {
+    pub fn allows(&self, cpu: CpuId, now: Timestamp) -> bool {
         let mut window = self.window.lock().unwrap();
-        if now - window.0 >= Duration::from_secs(60) {
+        // In either direction, or a clock that was set back would prolong the minute.
+        if now.0.abs_diff(window.0.0) >= 60 {
             *window = (now, HashMap::new());
         }
         let count = window.1.entry(cpu).or_default();
@@ -34,12 +34,12 @@ impl Rate {
 ///
 /// When the server is full the oldest makes room, so idle ones cannot keep an honest one out.
 #[derive(Default)]
-pub struct Strangers(Mutex<(u64, BTreeMap<u64, Sender<()>>)>);
+pub struct Unproved(Mutex<(u64, BTreeMap<u64, Sender<()>>)>);
 
-/// A connection's place among the strangers. Dropping it gives the place up.
-pub struct Place(Arc<Strangers>, u64);
+/// A connection's place among the unproved. Dropping it gives the place up.
+pub struct Place(Arc<Unproved>, u64);
 
-impl Strangers {
+impl Unproved {
     /// The receiver gets a message if the connection must make room.
     pub fn admit(self: &Arc<Self>) -> (Place, Receiver<()>) {
         let (evict, evicted) = oneshot::channel();
@@ -68,23 +68,20 @@ mod tests {
 
     #[test]
     fn each_cpu_has_its_own_allowance_each_minute() {
-        let (rate, start) = (Rate::new(2), Instant::now());
-        let ask = |cpu, second| {
-            rate.allows(CpuId(protocol::Bytes([cpu; 16])), start + Duration::from_secs(second))
-        };
-        assert_eq!(
-            [ask(1, 0), ask(1, 1), ask(1, 2), ask(2, 3), ask(1, 61)],
-            [true, true, false, true, true]
-        );
+        let rate = Rate::new(2);
+        let ask = |cpu, time| rate.allows(CpuId(protocol::Bytes([cpu; 16])), Timestamp(time));
+        assert_eq!([ask(1, 900), ask(1, 901), ask(1, 959), ask(2, 959)], [true, true, false, true]);
+        assert_eq!([ask(1, 960), ask(1, 960), ask(1, 960)], [true, true, false]);
+        assert!(ask(1, 500));
     }
 
     #[test]
-    fn the_oldest_stranger_makes_room_and_a_proved_connection_never_does() {
-        let strangers = Arc::new(Strangers::default());
+    fn the_oldest_unproved_connection_makes_room_and_a_proved_one_never_does() {
+        let unproved = Arc::new(Unproved::default());
         let [(proved, mut first), (_second, mut second), (_third, mut third)] =
-            [(); 3].map(|()| strangers.admit());
+            [(); 3].map(|()| unproved.admit());
         drop(proved);
-        strangers.evict_oldest();
+        unproved.evict_oldest();
         assert_eq!(
             [&mut first, &mut second, &mut third].map(|evicted| evicted.try_recv().is_ok()),
             [false, true, false]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use files::{Failure, Result};
+use manufacturer::Settings;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,31 +11,32 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::channel::Channel;
-use super::limits::Strangers;
-use super::{Service, admin, exchange, tls_config};
-use crate::Config;
+use super::limits::Unproved;
+use super::{Service, admin, exchange, tls};
+use crate::Error;
 
 /// Descriptors for the database, the logs and the other listener.
 const SPARE_DESCRIPTORS: u64 = 64;
 const BACKLOG: u32 = 4096;
 
-pub async fn run(service: Arc<Service>, config: &Config) -> Result<()> {
-    let tls = TlsAcceptor::from(tls_config(&service.keys)?);
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::environment)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::environment)?;
-    let admin = axum::serve(bind(&config.admin_listen).await?, admin::routes(Arc::clone(&service)));
-    let (admin, listener) = (tokio::spawn(admin.into_future()), bind(&config.listen).await?);
-    let max_connections = connection_limit(config.max_connections);
+pub async fn run(service: Arc<Service>, settings: &Settings) -> Result<(), Error> {
+    let tls = TlsAcceptor::from(tls(&service.keys)?);
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
+    let admin =
+        axum::serve(bind(&settings.admin_listen).await?, admin::routes(Arc::clone(&service)));
+    let (admin, listener) = (tokio::spawn(admin.into_future()), bind(&settings.listen).await?);
+    let max_connections = connection_limit(settings.max_connections);
     tracing::info!(
-        listen = config.listen,
-        admin_listen = config.admin_listen,
+        listen = settings.listen,
+        admin_listen = settings.admin_listen,
         max_connections,
         "serving"
     );
 
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
-    let (strangers, mut connections) = (Arc::new(Strangers::default()), JoinSet::new());
+    let (unproved, mut connections) = (Arc::new(Unproved::default()), JoinSet::new());
     loop {
         service.metrics.connections.set(connections.len() as i64);
         // One past the limit is let in, and the next waits until another has gone.
@@ -53,10 +54,10 @@ pub async fn run(service: Arc<Service>, config: &Config) -> Result<()> {
             continue;
         };
         if connections.len() == max_connections {
-            strangers.evict_oldest();
+            unproved.evict_oldest();
         }
         let (service, tls, (place, evicted)) =
-            (Arc::clone(&service), tls.clone(), strangers.admit());
+            (Arc::clone(&service), tls.clone(), unproved.admit());
         connections.spawn(async move {
             let serve = async { exchange::attend(&service, Channel::accept(&tls, stream).await?, peer, place).await };
             tokio::select! {
@@ -74,7 +75,7 @@ pub async fn run(service: Arc<Service>, config: &Config) -> Result<()> {
     Ok(())
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
+async fn bind(address: &str) -> Result<TcpListener, Error> {
     let bind = async {
         let address =
             lookup_host(address).await?.next().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
@@ -83,7 +84,7 @@ async fn bind(address: &str) -> Result<TcpListener> {
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
-    bind.await.map_err(|error| Failure::environment(format!("cannot listen on {address}: {error}")))
+    bind.await.map_err(|cause| Error::CannotListen { address: address.into(), cause })
 }
 
 /// Raises the limit on descriptors as far as it goes, and stays within it.

@@ -1,14 +1,15 @@
 //! `bellerophon manufacturer`.
 
 mod enclaves;
+mod errors;
 mod keys;
 mod machines;
 
 use std::path::PathBuf;
 
-use files::{Failure, Result};
-use server::{Factory, Registry};
+use ::manufacturer::{Folder, Registry};
 
+use crate::error::{Error, Result};
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -43,7 +44,7 @@ pub struct DirOption {
 }
 
 pub fn run(command: Command) -> Result<()> {
-    server::forbid_core_dumps()?;
+    ::manufacturer::forbid_core_dumps()?;
     match command {
         Command::Init(arguments) => arguments.run(),
         Command::SignEnclaves(arguments) => arguments.run(),
@@ -54,17 +55,22 @@ pub fn run(command: Command) -> Result<()> {
         Command::Enrol(arguments) => arguments.run(),
         Command::Firmware(arguments) => arguments.run(),
         Command::Revoke(arguments) => arguments.run(),
-        Command::Serve(folder) => server::serve(&folder.dir),
+        Command::Serve(folder) => Ok(server::run(&folder.dir, crate::clock())?),
     }
 }
 
 impl DirOption {
-    fn open(&self) -> Result<Factory> {
-        Factory::open(&self.dir).inspect(|factory| ui::mention(factory.manufacturer.silicon))
+    fn open(&self) -> Result<Folder> {
+        Ok(Folder::open(&self.dir).inspect(|folder| ui::mention(folder.manufacturer.silicon))?)
     }
 }
 
-fn with_registry<T>(factory: &Factory, work: impl AsyncFnOnce(Registry) -> Result<T>) -> Result<T> {
+fn with_registry<T>(
+    folder: &Folder,
+    work: impl AsyncFnOnce(Registry) -> ::manufacturer::Result<T>,
+) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Failure::environment)?.block_on(async { work(factory.registry().await?).await })
+    Ok(runtime
+        .map_err(Error::environment)?
+        .block_on(async { work(folder.registry().await?).await })?)
 }

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use files::time::{now, parse_period, show};
-use files::{Card, Document, ProviderFile, Result};
+use ::manufacturer::{Folder, Scope, Settings};
+use documents::time::{parse_period, show};
+use documents::{Card, Document, ProviderFile};
 use protocol::{Firmware, Major, Period, Provider, Silicon};
-use server::{Config, Factory, Scope};
 
 use super::DirOption;
+use crate::error::Result;
 use crate::host::seen_from;
 use crate::ui::{self, Facts};
 
@@ -84,43 +85,41 @@ pub struct Restore {
 }
 
 impl NewFolder {
-    fn config(&self) -> Result<Config> {
-        let defaults = Config::default().overridden()?;
-        files::create_dir(&self.folder.dir, files::Access::Private)?;
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default().overridden()?;
+        disk::create_dir(&self.folder.dir, disk::Access::Private)?;
         let tpm = self.tpm.clone().map(|tpm| seen_from(&self.folder.dir, tpm)).transpose()?;
-        Ok(Config {
-            tpm: tpm.unwrap_or(defaults.tpm),
-            listen: self.listen.clone().unwrap_or(defaults.listen),
-            database: self.database.clone().unwrap_or(defaults.database),
-            ..defaults
-        })
+        settings.tpm = tpm.unwrap_or(settings.tpm);
+        settings.listen = self.listen.clone().unwrap_or(settings.listen);
+        settings.database = self.database.clone().unwrap_or(settings.database);
+        Ok(settings)
     }
 }
 
 impl Init {
     pub fn run(self) -> Result<()> {
         let silicon = if self.emulated { Silicon::Emulated } else { Silicon::Hardware };
-        let (dir, config) = (&self.new.folder.dir, self.new.config()?);
+        let (dir, settings) = (&self.new.folder.dir, self.new.settings()?);
         describe(&ui::progress("Making keys", || {
-            let schedule = protocol::Schedule { origin: files::time::now(), major: self.major };
-            Factory::create(dir, silicon, schedule, config)
+            let schedule = protocol::Schedule { origin: crate::now(), major: self.major };
+            Folder::create(dir, silicon, schedule, settings)
         })?)
     }
 }
 
 impl Export {
     pub fn backup(self) -> Result<()> {
-        let factory = self.folder.open()?;
-        factory.export(&factory.keys()?, &self.output, &self.recovery_key)
+        let folder = self.folder.open()?;
+        Ok(folder.export(&folder.keys()?, &self.output, &self.recovery_key)?)
     }
 }
 
 impl Delegate {
     pub fn run(self) -> Result<()> {
         let Export { folder, output, recovery_key } = self.export;
-        let factory = folder.open()?;
-        let schedule = factory.manufacturer.schedule;
-        let first = self.from.unwrap_or(schedule.major_at(now()).0);
+        let folder = folder.open()?;
+        let schedule = folder.manufacturer.schedule;
+        let first = self.from.unwrap_or(schedule.major_at(crate::now()).0);
         let scope = Scope {
             providers: self
                 .providers
@@ -130,10 +129,9 @@ impl Delegate {
             firmware: self.firmware.into_iter().map(Firmware).collect(),
             epochs: first..first.saturating_add(self.epochs),
         };
-        let keys = ui::progress("Making keys", || {
-            factory.keys()?.delegate(&factory.manufacturer, &scope)
-        })?;
-        factory.export(&keys, &output, &recovery_key)?;
+        let keys =
+            ui::progress("Making keys", || folder.keys()?.delegate(&folder.manufacturer, &scope))?;
+        folder.export(&keys, &output, &recovery_key)?;
         let [from, until] =
             [scope.epochs.start, scope.epochs.end].map(|epoch| show(schedule.start(Major(epoch))));
         Facts::default().with("from", from).with("until", until).print()
@@ -142,9 +140,9 @@ impl Delegate {
 
 impl Restore {
     pub fn run(self) -> Result<()> {
-        let (dir, config) = (&self.new.folder.dir, self.new.config()?);
+        let (dir, settings) = (&self.new.folder.dir, self.new.settings()?);
         describe(&ui::progress("Restoring", || {
-            Factory::restore(dir, &self.file, &self.recovery_key, config)
+            Folder::restore(dir, &self.file, &self.recovery_key, settings)
         })?)
     }
 }
@@ -152,13 +150,13 @@ impl Restore {
 fn provider_of(path: &Path) -> Result<Provider> {
     let named =
         || ProviderFile::load(path).map(|ProviderFile { key, minor }| Provider { key, minor });
-    Card::load(path).map(|card| card.provider()).or_else(|_| named())
+    Ok(Card::load(path).map(|card| card.provider()).or_else(|_| named())?)
 }
 
-fn describe(factory: &Factory) -> Result<()> {
-    ui::mention(factory.manufacturer.silicon);
+fn describe(folder: &Folder) -> Result<()> {
+    ui::mention(folder.manufacturer.silicon);
     Facts::default()
-        .with("manufacturer", factory.manufacturer.id().fingerprint)
-        .with("public_file", factory.dir.join(Factory::MANUFACTURER).display().to_string())
+        .with("manufacturer", folder.manufacturer.id().fingerprint)
+        .with("public_file", folder.dir.join(Folder::PUBLIC_FILE).display().to_string())
         .print()
 }

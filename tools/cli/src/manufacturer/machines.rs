@@ -3,12 +3,14 @@
 use std::io;
 use std::path::PathBuf;
 
-use files::{Document, Enrolment, Failure, Result};
-use host::FusesFile;
-use protocol::{Bytes, Firmware, Silicon, Svn};
-use server::{Enrolled, Roots, TpmChange};
+use ::manufacturer::{Enrolled, Roots, TpmChange};
+use documents::{Document, Enrolment};
+use failure::Code;
+use fuses::FusesFile;
+use protocol::{Bytes, Firmware, Svn};
 
 use super::{DirOption, with_registry};
+use crate::error::{Error, Result};
 use crate::provider::cpu_of;
 use crate::ui::{self, Facts};
 
@@ -79,11 +81,11 @@ pub struct Revoke {
 
 impl MakeCpu {
     pub fn run(self) -> Result<()> {
-        let factory = self.folder.open()?;
-        let (cpu, fuses) = factory.make_cpu(self.cpusvn.0)?;
+        let folder = self.folder.open()?;
+        let (cpu, fuses) = folder.make_cpu(self.cpusvn.0)?;
         if !self.no_root_key {
-            let (keys, root) = (factory.keys()?, &fuses.root_provisioning_key);
-            with_registry(&factory, async |registry| {
+            let (keys, root) = (folder.keys()?, &fuses.root_provisioning_key);
+            with_registry(&folder, async |registry| {
                 registry.record_root_key(&keys, cpu, root).await
             })?;
         }
@@ -94,21 +96,17 @@ impl MakeCpu {
 
 impl Enrol {
     pub fn run(self) -> Result<()> {
-        let factory = self.folder.open()?;
-        if self.roots.is_empty() && factory.manufacturer.silicon == Silicon::Hardware {
-            return Err(Failure::usage(
-                "a TPM that no vendor vouches for may be software; name their roots with --roots",
-            ));
-        }
+        let folder = self.folder.open()?;
         let roots = (!self.roots.is_empty())
             .then(|| Roots::read(&self.roots, &self.intermediates))
             .transpose()?;
+        let policy = folder.tpm_policy(roots.as_ref())?;
         let change = if self.replace_tpm { TpmChange::Allow } else { TpmChange::Refuse };
         let paths = self.machines.into_iter().map(files_at).collect::<Result<Vec<_>>>()?.concat();
-        let keys = factory.keys()?;
-        let machines = paths.iter().map(|path| Enrolled::read(path, &keys, roots.as_ref()));
+        let keys = folder.keys()?;
+        let machines = paths.iter().map(|path| Enrolled::read(path, &keys, policy, crate::now()));
         let enrol = || {
-            with_registry(&factory, async |registry| registry.enrol(&keys, machines, change).await)
+            with_registry(&folder, async |registry| registry.enrol(&keys, machines, change).await)
         };
         Facts::default()
             .with("enrolled", ui::progress(format!("Enrolling {} machines", paths.len()), enrol)?)
@@ -142,8 +140,9 @@ fn files_at(path: PathBuf) -> Result<Vec<PathBuf>> {
         return Ok(vec![path]);
     }
     let entries = path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let entries = entries
-        .map_err(|error| Failure::usage(format!("cannot list {}: {error}", path.display())))?;
+    let entries = entries.map_err(|error| {
+        Error::new(Code::BadPath, format!("cannot list {}: {error}", path.display()))
+    })?;
     let shown =
         entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     Ok(shown.map(|entry| entry.path()).collect())

@@ -5,7 +5,7 @@ pub(crate) mod vault;
 
 use std::ops::Range;
 
-use files::{Failure, Result, Secret};
+use disk::Secret;
 use hibe::{Key, MasterKey};
 use image::SigningKey;
 use p256::SecretKey;
@@ -18,6 +18,8 @@ use receipt::{Certificate, Warrant};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
+
+use crate::{Error, Result};
 
 /// The most combinations of provider, firmware level and epoch in one delegation.
 const MAX_GRANTS: usize = 10_000;
@@ -54,18 +56,18 @@ struct Grant {
 
 /// What a delegation covers: every combination of these.
 pub struct Scope {
-    /// The providers.
+    /// The providers whose machines it serves.
     pub providers: Vec<Provider>,
-    /// The firmware levels.
+    /// The firmware levels that those machines may have.
     pub firmware: Vec<Firmware>,
-    /// The major epochs.
+    /// The major epochs that it issues keys for.
     pub epochs: Range<u32>,
 }
 
 impl Keys {
     /// A new manufacturer.
     pub(crate) fn generate(silicon: Silicon, schedule: Schedule) -> Result<(Manufacturer, Self)> {
-        let (params, hibe) = hibe::setup(hibe::MAX_DEPTH).map_err(Failure::environment)?;
+        let (params, hibe) = hibe::setup(hibe::MAX_DEPTH).map_err(Error::Hibe)?;
         let (signer, tls, enrolment) =
             (SigningKey::generate(), SecretKey::generate(), SecretKey::generate());
         let (server_key, mrsigner) = (public_key(&tls), Bytes(signer.mrsigner()));
@@ -108,15 +110,15 @@ impl Keys {
     /// The key that signs the manufacturer's enclaves, and nothing else.
     pub fn enclave_signer(&self) -> Result<SigningKey> {
         let Authority::Master { enclave_signing_pem, .. } = &self.authority else {
-            return Err(delegated());
+            return Err(Error::NeedsMaster);
         };
         signing_key(enclave_signing_pem)
     }
 
-    /// The key that signs the function enclave, which runs strangers' code.
+    /// The key that signs the function enclave, which runs anyone's code.
     pub fn function_signer(&self) -> Result<SigningKey> {
         let Authority::Master { function_signing_pem, .. } = &self.authority else {
-            return Err(delegated());
+            return Err(Error::NeedsMaster);
         };
         signing_key(function_signing_pem)
     }
@@ -127,23 +129,27 @@ impl Keys {
     }
 
     pub(crate) fn enrolment(&self) -> Result<SecretKey> {
-        let Authority::Master { enrolment, .. } = &self.authority else { return Err(delegated()) };
-        SecretKey::from_slice(&**enrolment).map_err(|_| damaged())
+        let Authority::Master { enrolment, .. } = &self.authority else {
+            return Err(Error::NeedsMaster);
+        };
+        SecretKey::from_slice(&**enrolment).map_err(|_| Error::DamagedKeys)
     }
 
-    pub(crate) fn tls(&self) -> Result<SecretKey> {
-        SecretKey::from_slice(&*self.tls).map_err(|_| damaged())
+    /// What a server proves itself to the provisioning enclave with.
+    pub fn tls_key(&self) -> Result<SecretKey> {
+        SecretKey::from_slice(&*self.tls).map_err(|_| Error::DamagedKeys)
     }
 
     /// Keys that serve `scope` and nothing else, and can neither sign enclaves nor enrol.
     pub fn delegate(&self, manufacturer: &Manufacturer, scope: &Scope) -> Result<Self> {
-        let Authority::Master { hibe, .. } = &self.authority else { return Err(delegated()) };
+        let Authority::Master { hibe, .. } = &self.authority else {
+            return Err(Error::NeedsMaster);
+        };
         if scope.providers.len() * scope.firmware.len() * scope.epochs.len() > MAX_GRANTS {
-            return Err(Failure::usage(
-                "a delegation has at most 10,000 combinations of provider, level and epoch",
-            ));
+            return Err(Error::TooManyGrants);
         }
-        let (root, certifying) = (self.certifier().ok_or_else(damaged)?, SecretKey::generate());
+        let (root, certifying) =
+            (self.certifier().ok_or(Error::DamagedKeys)?, SecretKey::generate());
         let (holder, mut grants) = (public_key(&certifying), Vec::new());
         for (&provider, &firmware) in
             scope.providers.iter().flat_map(|p| scope.firmware.iter().map(move |f| (p, f)))
@@ -155,9 +161,7 @@ impl Keys {
                 target: Target::AnyMachine,
             };
             if !identity.calendar().is_valid() {
-                return Err(Failure::usage(
-                    "a provider's minor period does not fit the major period",
-                ));
+                return Err(Error::BadPeriod);
             }
             for major in scope.epochs.clone().map(Major) {
                 let key = hibe.key(
@@ -167,7 +171,7 @@ impl Keys {
                 );
                 grants.push(Grant {
                     names: (provider, firmware, major),
-                    key: key.map_err(Failure::environment)?,
+                    key: key.map_err(Error::Hibe)?,
                     warrant: Warrant::new(&root, holder, &identity, major),
                 });
             }
@@ -181,22 +185,18 @@ impl Keys {
     }
 
     /// The first epoch past all that these keys serve, if there is one.
-    pub(crate) fn end(&self) -> Option<Major> {
+    pub fn end(&self) -> Option<Major> {
         let Authority::Delegated(grants) = &self.authority else { return None };
         Some(grants.iter().map(|grant| grant.names.2.next()).max().unwrap_or(Major(0)))
     }
 
-    pub(crate) fn covers(&self, identity: &Identity, major: Major) -> bool {
+    /// Whether these keys can issue the key of `identity` for `major`.
+    pub fn covers(&self, identity: &Identity, major: Major) -> bool {
         self.is_master() || self.grant(identity, major).is_some()
     }
 
-    /// The key at the root of `identity`'s tree for `major`.
-    pub(crate) fn issue(
-        &self,
-        params: &hibe::Params,
-        identity: &Identity,
-        major: Major,
-    ) -> Option<Key> {
+    /// The key at the root of `identity`'s tree for `major`, if these keys cover it.
+    pub fn issue(&self, params: &hibe::Params, identity: &Identity, major: Major) -> Option<Key> {
         let (slots, height) = (identity.slots(major), identity.calendar().height().into());
         match &self.authority {
             Authority::Master { hibe, .. } => hibe.key(params, &slots, height).ok(),
@@ -233,14 +233,19 @@ impl Keys {
 
 /// A core dump would put the keys on disk in clear.
 pub fn forbid_core_dumps() -> Result<()> {
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(Failure::environment)
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .map_err(|errno| Error::CoreDumps(errno.into()))
+}
+
+pub(crate) fn random<const N: usize>() -> Result<Zeroizing<[u8; N]>> {
+    protocol::random().map(Zeroizing::new).map_err(|_| Error::NoRandomness)
 }
 
 fn signing_key(pem: &Secret) -> Result<SigningKey> {
     str::from_utf8(pem.expose())
         .ok()
         .and_then(|pem| SigningKey::from_pem(pem).ok())
-        .ok_or_else(damaged)
+        .ok_or(Error::DamagedKeys)
 }
 
 fn bytes(key: SecretKey) -> Zeroizing<[u8; 32]> {
@@ -252,14 +257,6 @@ fn public_key(key: &SecretKey) -> PublicKey {
     PublicKey(Bytes(point.as_bytes().try_into().expect("a compressed point has 33 bytes")))
 }
 
-fn delegated() -> Failure {
-    Failure::usage("this folder holds only a delegation; do that where the master key is")
-}
-
-fn damaged() -> Failure {
-    Failure::usage("the manufacturer's keys are damaged; restore them from a backup")
-}
-
 #[cfg(test)]
 mod tests {
     use hibe::{Slot, Tree};
@@ -267,16 +264,45 @@ mod tests {
 
     use super::*;
 
+    /// The sample's keys, with major epochs of a day.
+    fn daily() -> (Manufacturer, Keys) {
+        let (manufacturer, master) = crate::sample::backup();
+        let schedule = Schedule { origin: Timestamp(0), major: Period(86_400.try_into().unwrap()) };
+        (Manufacturer { schedule, ..manufacturer }, master)
+    }
+
+    fn provider(byte: u8, minor: u32) -> Provider {
+        Provider { key: PublicKey(Bytes([byte; 33])), minor: Period(minor.try_into().unwrap()) }
+    }
+
+    #[test]
+    fn a_delegation_has_a_limit_and_only_periods_that_fit() {
+        let (manufacturer, master) = daily();
+        let refusal = |epochs| {
+            let providers = vec![provider(2, 2 * 86_400); 2];
+            let scope = Scope { providers, firmware: vec![Firmware(1); 5], epochs };
+            master.delegate(&manufacturer, &scope).err()
+        };
+        assert!(matches!(refusal(0..1000), Some(Error::BadPeriod)));
+        assert!(matches!(refusal(0..1001), Some(Error::TooManyGrants)));
+    }
+
+    #[test]
+    fn core_dumps_can_be_forbidden() {
+        forbid_core_dumps().unwrap();
+        assert_eq!(rustix::process::dumpable_behavior(), Ok(DumpableBehavior::NotDumpable));
+    }
+
     #[test]
     fn a_grant_opens_nothing_outside_its_scope_whatever_its_holder_claims() {
-        let period = |seconds: u32| Period(seconds.try_into().unwrap());
-        let schedule = Schedule { origin: Timestamp(0), major: period(86_400) };
-        let (manufacturer, master) = Keys::generate(Silicon::Emulated, schedule).unwrap();
-        let [ours, theirs] =
-            [2, 3].map(|byte| Provider { key: PublicKey(Bytes([byte; 33])), minor: period(600) });
+        let (manufacturer, master) = daily();
+        let (schedule, ours, theirs) = (manufacturer.schedule, provider(2, 600), provider(3, 600));
         let scope = Scope { providers: vec![ours], firmware: vec![Firmware(2)], epochs: 5..6 };
         let delegated = master.delegate(&manufacturer, &scope).unwrap();
         assert!(delegated.enclave_signer().is_err() && delegated.enrolment().is_err());
+        assert!(delegated.function_signer().is_err());
+        assert!(matches!(delegated.delegate(&manufacturer, &scope), Err(Error::NeedsMaster)));
+        assert_eq!((master.end(), delegated.end()), (None, Some(Major(6))));
         assert_ne!(delegated.certifying, master.certifying);
         let Authority::Delegated(grants) = &delegated.authority else { panic!() };
         let params = &manufacturer.params;
@@ -313,6 +339,7 @@ mod tests {
             let leaf = identity.calendar().leaf(major, schedule.end(major));
             let (_, sealed) = hibe::encapsulate(params, &identity.slots(major), leaf).unwrap();
             let key = receipt::SigningKey::from_seed(&[0; 32]).verifying_key();
+            assert!(master.covers(&identity, major));
             let certificate = thief.certify(&identity, major, key).unwrap();
             (
                 delegated.covers(&identity, major),

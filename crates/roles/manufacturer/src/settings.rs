@@ -1,18 +1,21 @@
 //! The server's settings: `server.toml`, and the environment over it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use files::{Access, Document, Failure, Result};
+use disk::{Access, Document};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
+
+use crate::{Error, Result};
 
 /// Each key can be overridden by a variable: this, then the key in capitals.
 const ENVIRONMENT: &str = "BELLEROPHON_SERVER_";
 
 /// The server's settings. Relative paths start at the manufacturer's folder.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Config {
+#[non_exhaustive]
+pub struct Settings {
     /// Where machines connect.
     pub listen: String,
     /// Where health, readiness and metrics are served, without authentication.
@@ -27,7 +30,7 @@ pub struct Config {
     pub requests_per_minute: u32,
 }
 
-impl Default for Config {
+impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:7443".into(),
@@ -40,7 +43,7 @@ impl Default for Config {
     }
 }
 
-impl Document for Config {
+impl Document for Settings {
     const KIND: &str = "server";
     const ABOUT: &str =
         "The provisioning server's settings. BELLEROPHON_SERVER_<KEY> overrides each.";
@@ -48,30 +51,45 @@ impl Document for Config {
     const ACCESS: Access = Access::Private;
 }
 
-impl Config {
+impl Settings {
     /// The file in a manufacturer's folder.
     pub const FILE: &str = "server.toml";
 
-    pub(crate) fn read(dir: &Path) -> Result<Self> {
-        Self::load(&dir.join(Self::FILE))?.overridden()
-    }
-
     /// These settings, with the environment's over them.
     pub fn overridden(&self) -> Result<Self> {
-        let mut table = Table::try_from(self).map_err(Failure::usage)?;
+        self.overridden_by(|variable| std::env::var(variable).ok())
+    }
+
+    fn overridden_by(&self, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let mut table =
+            Table::try_from(self).map_err(|error| Error::BadSettings(error.to_string()))?;
         for (key, value) in &mut table {
-            let name = format!("{ENVIRONMENT}{}", key.to_uppercase());
-            let Ok(text) = std::env::var(&name) else { continue };
+            let variable = format!("{ENVIRONMENT}{}", key.to_uppercase());
+            let Some(text) = environment(&variable) else { continue };
             *value = match value {
                 Value::Integer(_) => {
-                    let number = text.trim().parse::<u32>();
-                    number
-                        .map_err(|_| Failure::usage(format!("{name} is not a whole number")))?
-                        .into()
+                    text.trim().parse::<u32>().map_err(|_| Error::NotANumber { variable })?.into()
                 }
                 _ => text.into(),
             };
         }
-        table.try_into().map_err(Failure::usage)
+        table.try_into().map_err(|error| Error::BadSettings(error.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_overrides_its_own_key_and_a_number_must_be_one() {
+        let with = |name: &str, text: &str| {
+            Settings::default().overridden_by(|asked| (asked == name).then(|| text.into()))
+        };
+        let changed = with("BELLEROPHON_SERVER_MAX_CONNECTIONS", " 7 ").unwrap();
+        assert_eq!((changed.max_connections, changed.requests_per_minute), (7, 20));
+        assert_eq!(with("BELLEROPHON_SERVER_DATABASE", "7").unwrap().database, "7");
+        let negative = with("BELLEROPHON_SERVER_MAX_CONNECTIONS", "-1");
+        assert!(matches!(negative, Err(Error::NotANumber { .. })));
     }
 }

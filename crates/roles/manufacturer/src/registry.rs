@@ -4,11 +4,9 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
-use files::{Failure, Result};
+use fuses::RootKey;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use platform::emulator::RootKey;
 use protocol::enclave::Description;
-use protocol::scram::Verifier;
 use protocol::{CpuId, Firmware, Svn, aead, wire};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,26 +15,17 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, SqlSafeStr, query, query_as};
 use tpm::EndorsementKey;
 
-use crate::Keys;
+use crate::credential::Known;
+use crate::{Credential, Enrolled, Error, Keys, Result};
 
 const MIGRATIONS: [(i64, &str, &str); 1] =
     [(1, "registry", include_str!("../migrations/1_registry.sql"))];
 const CONNECTIONS: u32 = 8;
 /// How long the database has for one of the server's questions.
-pub const QUERY_TIME: Duration = Duration::from_secs(3);
+const QUERY_TIME: Duration = Duration::from_secs(3);
 
 /// A connection to the registry. Nothing is cached, so a change counts from the next request.
 pub struct Registry(AnyPool);
-
-/// A machine that has passed the checks of enrolment.
-pub struct Enrolled {
-    /// Its CPU, and the firmware that the verifier is for.
-    pub machine: Description,
-    /// Its TPM.
-    pub endorsement_key: EndorsementKey,
-    /// What checks its SCRAM proof.
-    pub verifier: Verifier,
-}
 
 /// Whether enrolment may give a CPU another TPM. The old one could keep a frozen copy of the keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,17 +37,16 @@ pub enum TpmChange {
 }
 
 /// What the registry has on an enrolled CPU, for one firmware.
-pub struct Cpu {
+#[non_exhaustive]
+pub struct CpuRecord {
+    /// What its proof is checked against.
     pub credential: Credential,
+    /// The TPM that it was enrolled with.
     pub endorsement_key: EndorsementKey,
+    /// Whether it is to get no more keys.
     pub revoked: bool,
     /// The firmware's level, and whether that is retired.
     pub level: Option<(Firmware, bool)>,
-}
-
-pub enum Credential {
-    Root(RootKey),
-    Verifier(Verifier),
 }
 
 impl Registry {
@@ -68,11 +56,7 @@ impl Registry {
         let is_file = !database.contains("://");
         let url = match database.split_once("://") {
             Some(("postgres" | "postgresql", _)) => database.to_owned(),
-            Some(_) => {
-                return Err(Failure::usage(
-                    "the database must be a postgres:// URL, or the path of an SQLite file",
-                ));
-            }
+            Some(_) => return Err(Error::UnsupportedDatabase),
             None => {
                 let path = dir.join(database);
                 format!(
@@ -106,12 +90,12 @@ impl Registry {
     }
 
     /// Enrols every machine, or none, and counts them.
-    pub async fn enrol(
+    pub async fn enrol<E: From<Error>>(
         &self,
         keys: &Keys,
-        machines: impl Iterator<Item = Result<Enrolled>>,
+        machines: impl Iterator<Item = Result<Enrolled, E>>,
         change: TpmChange,
-    ) -> Result<u64> {
+    ) -> Result<u64, E> {
         const PIN: &str = "INSERT INTO cpus (cpu, endorsement_key) VALUES ($1, $2) \
             ON CONFLICT (cpu) DO UPDATE SET endorsement_key = $2 \
             WHERE cpus.endorsement_key IS NULL OR cpus.endorsement_key = $2 OR $3 = 1";
@@ -127,9 +111,7 @@ impl Registry {
             let pinned =
                 pin.bind(i64::from(change == TpmChange::Allow)).execute(&mut *transaction).await;
             if pinned.map_err(failed)?.rows_affected() == 0 {
-                return Err(Failure::refused(format!(
-                    "CPU {cpu} is enrolled with another TPM; if that one is destroyed, use --replace-tpm. Nothing was enrolled"
-                )));
+                return Err(Error::OtherTpm(cpu).into());
             }
             let insert = query(VERIFIER)
                 .bind(cpu.to_string())
@@ -139,14 +121,15 @@ impl Registry {
             insert.execute(&mut *transaction).await.map_err(failed)?;
             count += 1;
         }
-        transaction.commit().await.map(|()| count).map_err(failed)
+        transaction.commit().await.map_err(failed)?;
+        Ok(count)
     }
 
     /// Issues no more keys to `cpu`.
     pub async fn revoke(&self, cpu: CpuId) -> Result<()> {
         let update = query("UPDATE cpus SET revoked = 1 WHERE cpu = $1").bind(cpu.to_string());
         match update.execute(&self.0).await.map_err(failed)?.rows_affected() {
-            0 => Err(Failure::usage(format!("CPU {cpu} is not in the registry"))),
+            0 => Err(Error::UnknownCpu(cpu)),
             _ => Ok(()),
         }
     }
@@ -166,9 +149,7 @@ impl Registry {
             .map_err(failed)?
             .rows_affected()
         {
-            0 => Err(Failure::usage(
-                "that firmware already has another level. With --reassign, its machines' packages stop opening",
-            )),
+            0 => Err(Error::LevelTaken),
             _ => Ok(()),
         }
     }
@@ -179,12 +160,13 @@ impl Registry {
         insert.bind(i64::from(level.0)).execute(&self.0).await.map(drop).map_err(failed)
     }
 
-    pub(crate) async fn ping(&self) -> Result<()> {
+    /// Checks that the database answers in time.
+    pub async fn ping(&self) -> Result<()> {
         in_time(query("SELECT level FROM retired_levels LIMIT 1").execute(&self.0)).await.map(drop)
     }
 
     /// All that one request needs, in one query. A root key is preferred: no file can forge it.
-    pub(crate) async fn cpu(&self, keys: &Keys, machine: Description) -> Result<Option<Cpu>> {
+    pub async fn cpu(&self, keys: &Keys, machine: Description) -> Result<Option<CpuRecord>> {
         const FIND: &str = "SELECT c.root_key, v.verifier, c.endorsement_key, c.revoked, f.level, r.level FROM cpus c \
             LEFT JOIN verifiers v ON v.cpu = c.cpu AND v.cpusvn = $2 AND v.isvsvn = $3 \
             LEFT JOIN firmware f ON f.cpusvn = $2 AND f.isvsvn = $3 \
@@ -198,11 +180,11 @@ impl Registry {
             .bind(i64::from(svn.enclave));
         let Some(row) = in_time(find.fetch_optional(&self.0)).await? else { return Ok(None) };
         let parse = |(root, verifier, endorsement_key, revoked, level, retired): Row| {
-            Some(Cpu {
-                credential: match root {
-                    Some(root) => Credential::Root(open(keys, &("root key", cpu), &root)?),
-                    None => Credential::Verifier(open(keys, &("verifier", machine), &verifier?)?),
-                },
+            Some(CpuRecord {
+                credential: Credential(match root {
+                    Some(root) => Known::RootKey(open(keys, &("root key", cpu), &root)?),
+                    None => Known::Verifier(open(keys, &("verifier", machine), &verifier?)?),
+                }),
                 endorsement_key: EndorsementKey::from_bytes(&hex::decode(endorsement_key).ok()?)
                     .ok()?,
                 revoked: revoked != 0,
@@ -221,7 +203,7 @@ impl Registry {
 /// The context names the row, so a secret that is copied to another does not open there.
 fn seal(keys: &Keys, context: &impl Serialize, secret: &impl Serialize) -> Result<String> {
     let sealed = aead::seal(&keys.registry, &wire::encode(context), secret);
-    sealed.map(hex::encode).map_err(|_| crate::keys::vault::no_randomness())
+    sealed.map(hex::encode).map_err(|_| Error::NoRandomness)
 }
 
 fn open<T: DeserializeOwned>(keys: &Keys, context: &impl Serialize, sealed: &str) -> Option<T> {
@@ -235,8 +217,9 @@ async fn in_time<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         .map_err(failed)
 }
 
-fn failed(error: impl Display) -> Failure {
-    Failure::environment(format!(
-        "the registry's database failed: {error}. Check that it is running and reachable"
-    ))
+fn failed(error: impl Display) -> Error {
+    Error::Database(error.to_string())
 }
+
+#[cfg(test)]
+mod tests;

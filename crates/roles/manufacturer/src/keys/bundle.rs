@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use files::{Access, Document, Failure, Result, Secret};
-use protocol::{Manufacturer, aead, wire};
+use disk::{Access, Document, Secret};
+use format::BUNDLE;
+use protocol::{Manufacturer, aead};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::Keys;
-use super::vault::{MAX_SIZE, no_randomness};
+use super::vault::MAX_SIZE;
+use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"BLRPHBAK";
 
@@ -39,36 +41,26 @@ pub fn write(
         .canonicalize()
         .is_ok_and(|path| recovery_key.canonicalize().is_ok_and(|key| key == path))
     {
-        return Err(Failure::usage(
-            "the output would replace its own recovery key; name another file",
-        ));
+        return Err(Error::WouldReplaceRecoveryKey);
     }
     let sealed = aead::seal(&*load(recovery_key)?, MAGIC, &(manufacturer, keys))
-        .map_err(|_| no_randomness())?;
-    files::write(path, Access::Private, |out| {
-        out.write_all(&[MAGIC, &[wire::VERSION], &sealed].concat())
-    })
+        .map_err(|_| Error::NoRandomness)?;
+    let file = [MAGIC, &[BUNDLE.latest.0], &sealed].concat();
+    Ok(disk::write(path, Access::Private, |out| out.write_all(&file))?)
 }
 
 pub fn read(path: &Path, recovery_key: &Path) -> Result<(Manufacturer, Keys)> {
-    let bytes = files::read(path, MAX_SIZE)?;
+    let bytes = disk::read(path, MAX_SIZE)?;
     let rest = bytes
         .strip_prefix(MAGIC)
-        .ok_or_else(|| files::wrong_kind(path, &bytes, "a backup or delegation"))?;
+        .ok_or_else(|| disk::Error::wrong_kind(path, &bytes, "a backup or delegation"))?;
     let key = load(recovery_key)?;
-    let opened =
-        rest.strip_prefix(&[wire::VERSION]).and_then(|sealed| aead::open(&key, MAGIC, sealed));
-    opened.ok_or_else(|| {
-        Failure::refused(format!(
-            "that recovery key does not open {}, or the file is damaged",
-            path.display()
-        ))
-    })
+    let (_, sealed) =
+        BUNDLE.split(rest).map_err(|why| Error::unreadable(path, why, Error::WrongRecoveryKey))?;
+    aead::open(&key, MAGIC, sealed).ok_or_else(|| Error::WrongRecoveryKey(path.into()))
 }
 
 fn load(path: &Path) -> Result<Zeroizing<[u8; 32]>> {
     let key = RecoveryKey::load(path)?.key.expose().try_into().map(Zeroizing::new);
-    key.map_err(|_| {
-        Failure::usage(format!("the key in {} does not have 64 hex digits", path.display()))
-    })
+    key.map_err(|_| Error::DamagedRecoveryKey(path.into()))
 }

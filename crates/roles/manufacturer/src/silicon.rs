@@ -1,27 +1,22 @@
 //! What the maker of emulated CPUs can work out from a root key.
 
-use files::{Failure, Result};
-use platform::emulator::{Fuses, RootKey, provisioning_key};
+use fuses::{Fuses, RootKey, provisioning_key};
 use protocol::provisioning::ProvisioningKey;
 use protocol::{CpuId, Manufacturer, Silicon, Svn};
 use sgx_isa::{Attributes, AttributesFlags, Secs};
 
-use crate::Factory;
+use crate::{Error, Folder, Result};
 
-impl Factory {
-    /// Makes an emulated CPU.
+impl Folder {
+    /// Makes an emulated CPU, with firmware of the version `cpusvn`.
     pub fn make_cpu(&self, cpusvn: [u8; 16]) -> Result<(CpuId, Fuses)> {
         if self.manufacturer.silicon != Silicon::Emulated {
-            return Err(Failure::usage(
-                "this manufacturer's CPUs are real; only an emulated one makes its own",
-            ));
+            return Err(Error::RealCpus);
         }
         let fuses = Fuses::generate(cpusvn);
-        Ok((
-            derive(&self.manufacturer, &fuses.root_provisioning_key, ProvisioningKey::NAMING)
-                .cpu_id(),
-            fuses,
-        ))
+        let naming =
+            derive(&self.manufacturer, &fuses.root_provisioning_key, ProvisioningKey::NAMING);
+        Ok((naming.cpu_id(), fuses))
     }
 }
 
@@ -35,4 +30,17 @@ pub fn derive(manufacturer: &Manufacturer, root: &RootKey, svn: Svn) -> Provisio
         ..Secs::default()
     };
     ProvisioningKey::new(provisioning_key(root, &enclave, &ProvisioningKey::request(svn)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample;
+
+    #[test]
+    fn only_an_emulated_manufacturer_makes_cpus() {
+        let make = |silicon| sample::folder(silicon).make_cpu([3; 16]);
+        assert_eq!(make(Silicon::Emulated).unwrap().1.cpusvn, [3; 16]);
+        assert!(matches!(make(Silicon::Hardware), Err(Error::RealCpus)));
+    }
 }

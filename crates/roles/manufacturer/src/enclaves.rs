@@ -1,0 +1,95 @@
+//! Lays out and signs the manufacturer's enclaves, as `sgx-config/enclaves.toml` says.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use disk::Access;
+use documents::Published;
+use image::{Claims, Program, SignedImage, SigningKey, Sizes, stored};
+use protocol::enrolment::ENROLMENT_KEY;
+use protocol::function;
+use protocol::provisioning::SERVER_KEY;
+use serde::Deserialize;
+use sgx_isa::AttributesFlags;
+
+use crate::{Error, Folder, Result};
+
+const PLAN: &str = include_str!("../../../../sgx-config/enclaves.toml");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Plan {
+    version: u16,
+    enclaves: BTreeMap<String, Layout>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Layout {
+    heap: ByteSize,
+    stack: ByteSize,
+    threads: u32,
+    #[serde(default)]
+    provision_key: bool,
+}
+
+impl Folder {
+    /// Writes each enclave to the folder `output`, and returns their ISVSVN: `isvsvn`, or else
+    /// this release's.
+    ///
+    /// Developers pack functions for exactly one function enclave, so the public file is
+    /// rewritten to name this one.
+    pub fn sign_enclaves(&self, output: &Path, isvsvn: Option<u16>) -> Result<u16> {
+        let mut plan: Plan =
+            toml::from_str(PLAN).map_err(|error| Error::BadSettings(error.to_string()))?;
+        plan.version = isvsvn.unwrap_or(plan.version);
+        let keys = self.keys()?;
+        let (signer, enrolment_key) = (keys.enclave_signer()?, keys.enrolment_public_key()?);
+        disk::create_dir(output, Access::Public)?;
+        let write = |name: &str, signed: &SignedImage| {
+            disk::write(&stored::path(output, name), Access::Public, |out| signed.write(out))
+        };
+
+        let measured = sdk::table::encode(&[
+            (SERVER_KEY, &self.manufacturer.server_key.0.0),
+            (ENROLMENT_KEY, &enrolment_key.0.0),
+        ]);
+        for (name, elf) in images::ARCHITECTURAL {
+            write(name, &plan.sign(name, elf, measured.clone(), &signer, protocol::PRODUCT)?)?;
+        }
+        let signed =
+            plan.sign("receipt", images::RECEIPT, Vec::new(), &signer, receipt::PRODUCT)?;
+        write("receipt", &signed)?;
+
+        let measured = sdk::table::encode(&[(function::MRSIGNER, &self.manufacturer.mrsigner.0)]);
+        let signer = keys.function_signer()?;
+        let signed =
+            plan.sign("function", images::FUNCTION, measured, &signer, function::PRODUCT)?;
+        write(&stored::function_name(&signed.sigstruct.enclavehash), &signed)?;
+        let sigstruct: &[u8] = (*signed.sigstruct).as_ref();
+        Published::new(self.manufacturer.clone(), sigstruct.into())
+            .save(&self.dir.join(Self::PUBLIC_FILE))?;
+        Ok(plan.version)
+    }
+}
+
+impl Plan {
+    fn sign(
+        &self,
+        enclave: &'static str,
+        elf: &'static [u8],
+        measured: Vec<u8>,
+        signer: &SigningKey,
+        product: u16,
+    ) -> Result<SignedImage<'static>> {
+        let Layout { heap, stack, threads, provision_key } = self.enclaves[enclave];
+        let image = Sizes::new(heap.0, stack.0, threads)
+            .and_then(|sizes| Program::parse(elf, sizes))
+            .and_then(|program| program.image(measured))
+            .map_err(|cause| Error::Layout { enclave, cause })?;
+        let mut claims = Claims { product, version: self.version, ..Claims::default() };
+        claims.attributes.flags.set(AttributesFlags::PROVISIONKEY, provision_key);
+        Ok(signer.sign(image, claims))
+    }
+}

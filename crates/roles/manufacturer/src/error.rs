@@ -1,0 +1,138 @@
+//! Why a manufacturer's work failed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use failure::{Code, Coded};
+use format::Unreadable;
+use protocol::CpuId;
+
+use crate::Uncertified;
+
+/// The result of a manufacturer's work.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a manufacturer's work failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's sentence says what its fields are")]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] disk::Error),
+    #[error(transparent)]
+    Document(#[from] documents::Error),
+    #[error("{0}")]
+    BadSettings(String),
+    #[error("{variable} is not a whole number")]
+    NotANumber { variable: String },
+
+    #[error(
+        "{} has keys, and only a delegation replaces a delegation of the same manufacturer; name a new folder",
+        .0.display()
+    )]
+    WouldReplaceKeys(PathBuf),
+    #[error("{} holds a server's keys; name another file", .0.display())]
+    WouldReplaceVault(PathBuf),
+    #[error("the output would replace its own recovery key; name another file")]
+    WouldReplaceRecoveryKey,
+    #[error("{} is damaged; restore it from a backup", .0.display())]
+    DamagedVault(PathBuf),
+    #[error("the sealed keys are damaged, or are not those of the folder's manufacturer.toml")]
+    ForeignVault,
+    #[error("the TPM does not give up the server's key: {0}")]
+    VaultLocked(tpm::Error),
+    #[error("the manufacturer's keys are damaged; restore them from a backup")]
+    DamagedKeys,
+    #[error("the key in {} does not have 64 hex digits", .0.display())]
+    DamagedRecoveryKey(PathBuf),
+    #[error("that recovery key does not open {}, or the file is damaged", .0.display())]
+    WrongRecoveryKey(PathBuf),
+    #[error("this folder holds only a delegation; do that where the master key is")]
+    NeedsMaster,
+    #[error("a delegation has at most 10,000 combinations of provider, level and epoch")]
+    TooManyGrants,
+    #[error("a provider's minor period does not fit the major period")]
+    BadPeriod,
+    #[error("cannot lay out the {enclave} enclave: {cause}")]
+    Layout { enclave: &'static str, cause: image::Error },
+
+    #[error("this manufacturer's CPUs are real; only an emulated one makes its own")]
+    RealCpus,
+    #[error("a TPM that no vendor vouches for may be software")]
+    NeedsRoots,
+    #[error("{} is not an X.509 certificate in PEM or DER", .0.display())]
+    NotACertificate(PathBuf),
+    #[error("the endorsement key in {} is damaged", .0.display())]
+    DamagedEndorsementKey(PathBuf),
+    #[error("cannot enrol {}: {why}", path.display())]
+    UncertifiedTpm { path: PathBuf, why: Uncertified },
+    #[error(
+        "cannot enrol {}: it was changed, or was made by another manufacturer's enclave",
+        .0.display()
+    )]
+    ForgedEnrolment(PathBuf),
+    #[error("CPU {0} is enrolled with another TPM")]
+    OtherTpm(CpuId),
+    #[error("CPU {0} is not in the registry")]
+    UnknownCpu(CpuId),
+    #[error("that firmware already has another level")]
+    LevelTaken,
+    #[error("the database must be a postgres:// URL, or the path of an SQLite file")]
+    UnsupportedDatabase,
+    #[error("the registry's database failed: {0}. Check that it is running and reachable")]
+    Database(String),
+
+    #[error(transparent)]
+    Tpm(tpm::Error),
+    #[error(transparent)]
+    Hibe(hibe::Error),
+    #[error("the system supplies no random numbers")]
+    NoRandomness,
+    #[error(transparent)]
+    CoreDumps(io::Error),
+}
+
+impl Error {
+    /// The file at `path` is of a newer version, or else is `damaged`.
+    pub(crate) fn unreadable(path: &Path, why: Unreadable, damaged: fn(PathBuf) -> Self) -> Self {
+        match why {
+            Unreadable::Newer(newer) => disk::Error::Newer { path: path.into(), newer }.into(),
+            Unreadable::Damaged => damaged(path.into()),
+        }
+    }
+}
+
+impl Coded for Error {
+    fn code(&self) -> Code {
+        match self {
+            Self::File(error) => error.code(),
+            Self::Document(error) => error.code(),
+            Self::Layout { cause, .. } => cause.code(),
+            Self::BadSettings(_) | Self::NotANumber { .. } | Self::UnsupportedDatabase => {
+                Code::Usage
+            }
+            Self::WouldReplaceKeys(_)
+            | Self::WouldReplaceVault(_)
+            | Self::WouldReplaceRecoveryKey => Code::AlreadyExists,
+            Self::DamagedVault(_)
+            | Self::ForeignVault
+            | Self::DamagedKeys
+            | Self::DamagedRecoveryKey(_)
+            | Self::DamagedEndorsementKey(_) => Code::Malformed,
+            Self::WrongRecoveryKey(_) | Self::ForgedEnrolment(_) => Code::Forged,
+            Self::NeedsMaster => Code::NeedsMaster,
+            Self::TooManyGrants => Code::TooLarge,
+            Self::BadPeriod => Code::BadPeriod,
+            Self::RealCpus => Code::WrongSilicon,
+            Self::NeedsRoots => Code::NeedsRoots,
+            Self::NotACertificate(_) => Code::WrongKind,
+            Self::UncertifiedTpm { .. } => Code::UncertifiedTpm,
+            Self::OtherTpm(_) => Code::OtherTpm,
+            Self::UnknownCpu(_) => Code::UnknownCpu,
+            Self::LevelTaken => Code::LevelTaken,
+            Self::Database(_) => Code::Database,
+            Self::VaultLocked(_) | Self::Tpm(_) => Code::Tpm,
+            Self::Hibe(_) | Self::NoRandomness | Self::CoreDumps(_) => Code::Environment,
+        }
+    }
+}
