@@ -7,7 +7,9 @@ use anyhow::{Result, anyhow};
 use p256::ecdsa::signature::Signer;
 use p256::ecdsa::{Signature, SigningKey};
 use protocol::enclave::Description;
-use protocol::provisioning::{Denial, EXPORTER_LABEL, Hello, Offer, ProvisioningKey, Statement};
+use protocol::provisioning::{
+    Denial, EXPORTER_LABEL, Hello, Offer, ProvisioningKey, Statement, WIRE,
+};
 use protocol::{Bytes, CpuId, Major, Period, Provider, PublicKey, Svn, scram, wire};
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -99,8 +101,9 @@ impl Client {
 type UncheckedTree = ([u8; 32], Vec<hibe::Slot>, u8, u32, Vec<([Vec<u8>; 3], Vec<Vec<u8>>)>);
 
 fn ask<T: DeserializeOwned>(stream: &mut Stream, message: &impl Serialize) -> Result<T> {
-    wire::send(stream, message)?;
-    wire::receive::<Result<T, Denial>>(stream)?.map_err(|denial| anyhow!("denied: {denial:?}"))
+    WIRE.send(stream, message)?;
+    let (_, answer): (_, Result<T, Denial>) = WIRE.receive(stream, wire::MAX_FRAME)?;
+    answer.map_err(|denial| anyhow!("denied: {denial:?}"))
 }
 
 /// The benchmark started the server itself, and has no secret to lose.

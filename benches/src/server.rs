@@ -6,8 +6,10 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use ::server::{Config, Enrolled, Factory, TpmChange};
 use anyhow::{Context, Result, ensure};
+use clock::{Clock, SystemClock};
+use manufacturer::danger::enrolled_unchecked;
+use manufacturer::{Folder, Settings, TpmChange};
 use protocol::{Firmware, Period, Schedule, Silicon};
 use tempfile::TempDir;
 use tpm::{Curve, EndorsementKey};
@@ -29,28 +31,26 @@ impl Server {
         let dir = tempfile::tempdir()?;
         let tpm = Swtpm::start(&dir.path().join("tpm"))?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let config = Config {
-            listen: address.to_string(),
-            admin_listen: "127.0.0.1:0".into(),
-            database,
-            tpm: Path::new("tpm").join(SOCKET),
-            requests_per_minute: u32::MAX,
-            ..Config::default()
-        };
+        let mut settings = Settings::default();
+        settings.listen = address.to_string();
+        settings.admin_listen = "127.0.0.1:0".into();
+        settings.database = database;
+        settings.tpm = Path::new("tpm").join(SOCKET);
+        settings.requests_per_minute = u32::MAX;
         let schedule =
-            Schedule { origin: files::time::now().minus(age), major: Period(86_400.try_into()?) };
-        let factory = Factory::create(dir.path(), Silicon::Emulated, schedule, config)?;
+            Schedule { origin: SystemClock.now().minus(age), major: Period(86_400.try_into()?) };
+        let folder = Folder::create(dir.path(), Silicon::Emulated, schedule, settings)?;
         let (keys, endorsement_key) =
-            (factory.keys()?, EndorsementKey::read(&mut tpm.device(), Curve::P256)?);
+            (folder.keys()?, EndorsementKey::read(&mut tpm.device(), Curve::P256)?);
         let enrolled = (0..machines).map(machine).map(|(machine, key)| {
-            Ok(Enrolled {
+            anyhow::Ok(enrolled_unchecked(
                 machine,
-                endorsement_key: endorsement_key.clone(),
-                verifier: key.verifier(machine.cpu),
-            })
+                endorsement_key.clone(),
+                key.verifier(machine.cpu),
+            ))
         });
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let registry = factory.registry().await?;
+            let registry = folder.registry().await?;
             registry.set_level(SVN, Firmware(1), false).await?;
             registry.enrol(&keys, enrolled, TpmChange::Refuse).await
         })?;

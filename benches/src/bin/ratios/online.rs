@@ -23,9 +23,8 @@ const PROGRAM: &str = "online";
 pub fn rows(cloud: &Cloud, table: &mut Table) -> Result<()> {
     cloud.pack(PROGRAM)?;
     let mrenclave = cloud.sign_plain(PROGRAM)?;
-    let factory = server::Factory::open(&cloud.join("manufacturer"))?;
-    let (tls, listener) =
-        (server::tls_config(&factory.keys()?)?, TcpListener::bind("127.0.0.1:0")?);
+    let folder = manufacturer::Folder::open(&cloud.join("manufacturer"))?;
+    let (tls, listener) = (server::tls(&folder.keys()?)?, TcpListener::bind("127.0.0.1:0")?);
     let (address, quoting_key) =
         (listener.local_addr()?, *SigningKey::from_slice(&[7; 32])?.verifying_key());
     thread::spawn(move || {
@@ -37,7 +36,7 @@ pub fn rows(cloud: &Cloud, table: &mut Table) -> Result<()> {
     let mut points = Vec::new();
     for round_trip_ms in [0, 10, 50, 100] {
         let verifier = far_away(address, Duration::from_millis(round_trip_ms))?;
-        let args = format!("{verifier} {}", factory.manufacturer.server_key.0);
+        let args = format!("{verifier} {}", folder.manufacturer.server_key.0);
         let mut ours = || Ok(cloud.run(PROGRAM)?.time);
         let mut online = || Ok(cloud.run_plain(PROGRAM, &args)?.time);
         let times = take_turns(21, [&mut ours, &mut online])?;
