@@ -1,190 +1,66 @@
-//! The daemon's sockets, from the caller's side.
-
-use std::io::{self, BufReader, ErrorKind};
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-
-use files::{Failure, Result};
-use protocol::function::{MAX_MESSAGE, Order};
+use format::Version;
+use launch::request::{Message, Socket, Trust};
+use launch::{Client, Error};
+use protocol::function::Order;
 use protocol::{CpuId, Major, wire};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tpm_device::{Limits, with_short_path};
-use zerocopy::IntoBytes;
 
-use crate::{Folder, Machine, Trust};
+pub use launch::request::Serving;
 
-/// The daemon's two sockets.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Door {
-    Launch,
-    /// Takes every command.
-    Administration,
-}
+use crate::{Folder, Machine, Result};
 
-/// What can be asked of a machine.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Command {
-    /// [`Machine::introduce`], as bytes.
     Introduce,
-    /// [`Machine::unlock`].
-    Unlock {
-        /// The package's.
-        authenticator: Vec<u8>,
-        /// The stub's.
-        hello: Vec<u8>,
-    },
-    /// [`Machine::reencrypt`].
+    Unlock { authenticator: Vec<u8>, hello: Vec<u8> },
     Reencrypt(Vec<u8>, Major),
-    /// [`Machine::balance`].
     Balance(Vec<u8>, CpuId),
-    /// Calls a function. Only the daemon does this.
-    Invoke {
-        /// The whole package.
-        package: Vec<u8>,
-        /// The call.
-        order: Order,
-        /// Whose it is.
-        tenant: Option<String>,
-    },
-    /// Gives the daemon's [`Serving`].
+    Invoke { package: Vec<u8>, order: Order, tenant: Option<String> },
     Serving,
-    /// [`Machine::report`].
     Report,
-    /// [`Machine::provision`].
     Provision,
-    /// [`Machine::start_over`].
     StartOver,
-    /// [`Machine::rotate`].
     Rotate(Trust),
-    /// [`Machine::keep_current`], with no delay.
     KeepCurrent,
-    /// Gives the TPM's `Limits`.
     TpmLimits,
-    /// Gives the receipt enclave's `Peer`, as bytes. Only the daemon does this.
     IntroduceForReceipt,
-    /// Gives the receipt for a program's hello. Only the daemon does this.
     Receipt(Vec<u8>),
 }
 
-/// What a daemon offers beside launches.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Serving {
-    /// The address of its HTTP endpoint.
-    pub http: Option<String>,
-    /// The address of its metrics.
-    pub metrics: Option<String>,
-    /// How many function enclaves are loaded.
-    pub function_enclaves: usize,
-}
-
-impl Door {
-    pub fn path(self, folder: &Folder) -> PathBuf {
-        folder.join(if self == Self::Launch { "daemon.sock" } else { "admin.sock" })
-    }
-}
-
-impl Command {
-    /// Whatever can erase keys or wear the TPM is administration.
-    pub(crate) fn door(&self) -> Door {
-        match self {
-            Self::Provision | Self::StartOver | Self::Rotate(_) | Self::KeepCurrent => {
-                Door::Administration
-            }
-            _ => Door::Launch,
-        }
-    }
-}
-
-/// A connection to a machine's daemon.
-pub struct Daemon(BufReader<UnixStream>);
+pub struct Daemon(pub(crate) Client);
 
 impl Daemon {
-    /// Connects, if the daemon is running.
     pub fn find(folder: &Folder) -> Result<Option<Self>> {
-        // An administrator need not be in the launch group.
-        Self::at(folder, Door::Launch)
-            .or_else(|failure| Self::at(folder, Door::Administration).map_err(|_| failure))
+        Ok(folder.host().find_daemon()?.map(Self))
     }
 
-    fn at(folder: &Folder, door: Door) -> Result<Option<Self>> {
-        let (path, key) =
-            (door.path(folder), if door == Door::Launch { "launch" } else { "admin" });
-        let why = match with_short_path(&path, |socket| UnixStream::connect(socket)) {
-            Ok(stream) => return Ok(Some(Self(BufReader::new(stream)))),
-            Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused => return Ok(None),
-                ErrorKind::PermissionDenied => {
-                    format!("this user is not in host.toml's `{key}_group`")
-                }
-                _ => error.to_string(),
-            },
-        };
-        Err(Failure::environment(format!("cannot connect to {}: {why}", path.display())))
-    }
-
-    /// Connects.
     pub fn connect(folder: &Folder) -> Result<Self> {
-        Self::find(folder)?.ok_or_else(|| {
-            let dir = folder.dir.display();
-            Failure::environment(format!(
-                "the daemon of {dir} is not running. Start it with `bellerophon host serve --host {dir}`, \
-                 or `bellerophon sandbox start`"
-            ))
-        })
+        Ok(Self(folder.host().connect()?))
     }
 
-    /// Has the daemon carry out `command`.
     pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> Result<T> {
-        let answer: io::Result<Result<Vec<u8>>> = wire::send(self.0.get_mut(), command)
-            .and_then(|()| wire::receive_within(&mut self.0, MAX_MESSAGE));
-        let stopped = |error| {
-            Failure::environment(format!("the daemon did not answer ({error}); see its log"))
-        };
-        decode(&answer.map_err(stopped)??)
+        decode(&self.0.ask_in_version_1(&message(command)?)?)
     }
 }
 
-/// Carries out `command` through the daemon, or in this process if none is running.
 pub fn ask<T: DeserializeOwned>(folder: &Folder, command: Command) -> Result<T> {
-    let daemon = match command.door() {
-        Door::Launch => Daemon::find(folder)?,
-        door => Daemon::at(folder, door)?,
+    let message = message(&command)?;
+    let daemon = match message.socket() {
+        Socket::Launch => folder.host().find_daemon()?,
+        Socket::Admin => Client::at(&folder.host(), Socket::Admin)?,
     };
-    match daemon {
-        Some(mut daemon) => daemon.ask(&command),
-        None => decode(&execute(&Machine::open(folder.clone())?, command)?),
-    }
-}
-
-pub(crate) fn execute(machine: &Machine, command: Command) -> Result<Vec<u8>> {
-    Ok(match command {
-        Command::Introduce => wire::encode(&machine.introduce()?.as_bytes()),
-        Command::Unlock { authenticator, hello } => {
-            wire::encode(&machine.unlock(authenticator, hello)?)
-        }
-        Command::Reencrypt(authenticator, to) => {
-            wire::encode(&machine.reencrypt(authenticator, to)?)
-        }
-        Command::Balance(authenticator, to) => wire::encode(&machine.balance(authenticator, to)?),
-        Command::Invoke { .. }
-        | Command::Serving
-        | Command::IntroduceForReceipt
-        | Command::Receipt(_) => {
-            return Err(Failure::environment("that needs the daemon"));
-        }
-        Command::TpmLimits => {
-            wire::encode(&machine.carrier.with_tpm(Limits::read).map_err(Failure::environment)?)
-        }
-        Command::Report => wire::encode(&machine.report()?),
-        Command::Provision => wire::encode(&machine.provision()?),
-        Command::StartOver => wire::encode(&machine.start_over()?),
-        Command::Rotate(trust) => wire::encode(&machine.rotate(trust)?),
-        Command::KeepCurrent => wire::encode(&machine.keep_current(0)?),
+    decode(&match daemon {
+        Some(mut daemon) => daemon.ask_in_version_1(&message)?,
+        None => Machine::open(folder.clone())?.0.answer(message, Version(1))?,
     })
 }
 
-fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
-    wire::decode(answer)
-        .ok_or_else(|| Failure::environment("the daemon is of another version; restart it"))
+/// The two have the same encoding.
+fn message(command: &Command) -> Result<Message> {
+    decode(&wire::encode(command))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    Ok(wire::decode(bytes).ok_or(Error::BadAnswer)?)
 }

@@ -1,32 +1,47 @@
-//! The untrusted side of a machine: its folder, daemon and launches.
-//!
-//! Nothing here sees a key, and no guarantee rests on it.
+//! The first release's host. New programs use `bellerophon-launch` and `bellerophon-daemon`,
+//! whose requests and errors have types.
 
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "each item is documented in its successor")]
 
-mod carrier;
 mod clock;
 pub mod control;
-pub mod daemon;
-mod explain;
-mod fetch;
 mod folder;
-mod functions;
 pub mod launch;
 mod machine;
-mod metrics;
-mod receipts;
-mod relay;
-mod service;
-mod stored;
-mod upkeep;
 
-pub use carrier::{Carrier, connect};
-pub use clock::{ClockRecord, Trust};
-pub use explain::fault as explain_fault;
-pub use folder::{Config, Folder, Functions, FusesFile};
-pub use functions::{Isolation, check_limits, plain_outcome};
-pub use machine::Machine;
-pub use receipts::measurement as receipt_enclave;
-pub use service::Service;
-pub use upkeep::Report;
+use failure::Failure;
+use protocol::Bytes;
+use protocol::function::{Fault, Outcome};
+
+pub use ::daemon::connect;
+pub use ::launch::request::Trust;
+pub use ::launch::{Config, Functions, Isolation};
+pub use clock::ClockRecord;
+pub use folder::Folder;
+pub use fuses::FusesFile;
+pub use machine::{Carrier, Machine, Report, Service};
+
+type Result<T, E = Failure> = std::result::Result<T, E>;
+
+pub mod daemon {
+    pub fn serve(folder: crate::Folder) -> crate::Result<()> {
+        Ok(::daemon::serve(folder.host(), crate::clock::system())?)
+    }
+}
+
+pub fn explain_fault(fault: Fault) -> Failure {
+    ::launch::Error::Function(fault).into()
+}
+
+pub fn check_limits(within: bool) -> Result<()> {
+    Ok(::launch::function::check_limits(within)?)
+}
+
+pub fn plain_outcome(answer: &[u8]) -> Result<Outcome> {
+    Ok(::launch::function::plain_outcome(answer)?)
+}
+
+pub fn receipt_enclave(folder: &Folder) -> Option<Bytes<32>> {
+    ::daemon::folder::receipt_enclave(&folder.host())
+}

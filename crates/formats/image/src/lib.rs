@@ -9,6 +9,7 @@ mod program;
 mod signed;
 mod signing;
 pub mod sigstruct;
+pub mod stored;
 
 use failure::{Code, Coded};
 

@@ -1,1 +1,36 @@
-//! x
+//! Keeps a machine's keys current, and serves its launches and functions.
+//!
+//! Nothing here sees a key, and no guarantee rests on it. [`serve`] runs the daemon, and [`ask`]
+//! puts a request to it, or carries the request out if it is not running.
+
+#![forbid(unsafe_code)]
+
+mod answer;
+mod carrier;
+mod enclaves;
+mod error;
+mod fetch;
+pub mod folder;
+mod functions;
+mod init;
+mod jump;
+mod machine;
+mod metrics;
+mod receipts;
+mod refusal;
+pub mod reissue;
+mod relay;
+mod serve;
+mod service;
+mod stored;
+mod upkeep;
+
+pub use answer::ask;
+pub use carrier::{Carrier, connect};
+pub use error::{Error, Result};
+pub use init::init;
+pub use jump::Jump;
+pub use machine::Machine;
+pub use serve::{Daemon, serve};
+pub use service::Service;
+pub use upkeep::Upkeep;

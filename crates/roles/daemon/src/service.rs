@@ -2,21 +2,20 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use files::{Failure, Result};
 use image::SignedImage;
 use platform::runner::{self, Exit, Stream, World};
 use platform::{Driver, Enclave};
-use protocol::enclave::{ADDRESS, Call, Host};
+use protocol::Refusal;
+use protocol::enclave::{ADDRESS, Call, Host, WIRE};
 use protocol::function::{Invocation, MAX_MESSAGE};
-use protocol::{Refusal, wire};
 use serde::Serialize;
 use unlock::message::Peer;
 
-use crate::explain;
+use crate::{Error, Result};
 
 const MAX_REQUEST: usize = 16 << 10;
 
@@ -24,17 +23,17 @@ type Outcome = Result<Vec<u8>, Refusal>;
 
 /// A running enclave. Dropping it lets it finish, and waits for that.
 pub struct Service {
-    desk: Arc<Desk>,
+    shared: Arc<Shared>,
     runner: Option<JoinHandle<()>>,
     peer: Peer,
 }
 
-/// Where requests wait for one of the enclave's threads.
-struct Desk {
+/// What the enclave's threads and its callers both hold.
+struct Shared {
     host: Arc<dyn Host + Send + Sync>,
     /// `None` once no more are taken.
-    queue: Mutex<Option<VecDeque<Job>>>,
-    arrived: Condvar,
+    submit: Mutex<Option<Sender<Job>>>,
+    jobs: Mutex<Receiver<Job>>,
     exit: OnceLock<Exit>,
 }
 
@@ -51,128 +50,115 @@ impl Service {
         workers: usize,
         host: Arc<dyn Host + Send + Sync>,
     ) -> Result<Self> {
-        let enclave = Enclave::load(cpu, signed).map_err(explain::platform)?;
-        let queue = Mutex::new(Some(VecDeque::new()));
-        let desk = Arc::new(Desk { host, queue, arrived: Condvar::new(), exit: OnceLock::new() });
+        let enclave = Enclave::load(cpu, signed)?;
+        let (submit, jobs) = mpsc::channel();
+        let (submit, jobs) = (Some(submit).into(), jobs.into());
+        let shared = Arc::new(Shared { host, submit, jobs, exit: OnceLock::new() });
         let threads = enclave.threads().len();
         let workers = vec![&b"worker"[..]; workers.min(threads)];
-        let door = Arc::new(Door(Arc::clone(&desk)));
+        let world = Arc::new(OnlyTheHost(Arc::clone(&shared)));
         let runner = thread::spawn(move || {
-            let exit = runner::run(enclave, threads, &workers, door.clone());
-            let _ = door.0.exit.set(exit);
-            door.0.close();
+            let exit = runner::run(enclave, threads, &workers, world.clone());
+            let _ = world.0.exit.set(exit);
+            world.0.close();
         });
-        Ok(Self { desk, runner: Some(runner), peer: Peer::signed_by(&signed.sigstruct) })
+        Ok(Self { shared, runner: Some(runner), peer: Peer::signed_by(&signed.sigstruct) })
     }
 
     /// Waits for the enclave's answer. The outer error means that the enclave has stopped.
     pub fn ask(&self, request: &impl Serialize) -> Result<Outcome> {
-        self.submit(wire::encode(request), MAX_REQUEST)
+        self.submit(WIRE.encode(request), MAX_REQUEST)
     }
 
     /// As [`Self::ask`], for the function enclave.
     pub fn invoke(&self, invocation: &Invocation) -> Result<Outcome> {
-        self.submit(wire::encode(invocation), MAX_MESSAGE - MAX_REQUEST)
-    }
-
-    /// A request past the enclave's own limit would end a thread, and never be answered.
-    fn submit(&self, request: Vec<u8>, limit: usize) -> Result<Outcome> {
-        if request.len() > limit {
-            let why = format!("that command is larger than the limit of {} KiB", limit >> 10);
-            return Err(Failure::usage(why));
-        }
-        let (outcome, answered) = mpsc::channel();
-        let job = Job { request, outcome };
-        match &mut *self.desk.queue.lock().unwrap() {
-            Some(queue) => queue.push_back(job),
-            None => drop(job),
-        }
-        self.desk.arrived.notify_one();
-        answered.recv().map_err(|_| {
-            self.desk.close();
-            Failure::environment(match self.desk.exit.get() {
-                Some(Exit::Fault(fault)) => {
-                    format!("one of the manufacturer's enclaves was stopped by {fault}")
-                }
-                _ => {
-                    "one of the manufacturer's enclaves ended before it answered; try again".into()
-                }
-            })
-        })
+        self.submit(WIRE.encode(invocation), MAX_MESSAGE - MAX_REQUEST)
     }
 
     /// Whether it still takes requests. Hardware loses its enclaves when it sleeps.
     pub fn is_running(&self) -> bool {
-        self.desk.queue.lock().unwrap().is_some()
+        self.shared.submit.lock().unwrap().is_some()
     }
 
     /// What another enclave needs, to make a report for this one.
     pub fn peer(&self) -> Peer {
         self.peer
     }
+
+    /// A request past the enclave's own limit would end a thread, and never be answered.
+    fn submit(&self, request: Vec<u8>, limit: usize) -> Result<Outcome> {
+        if request.len() > limit {
+            return Err(Error::TooLarge { limit });
+        }
+        let (outcome, answered) = mpsc::channel();
+        let job = Job { request, outcome };
+        // A job that is not taken is dropped, which ends the wait.
+        let _ = self.shared.submit.lock().unwrap().as_ref().map(move |submit| submit.send(job));
+        answered.recv().map_err(|_| {
+            self.shared.close();
+            match self.shared.exit.get() {
+                Some(Exit::Fault(fault)) => Error::EnclaveFaulted(*fault),
+                _ => Error::EnclaveEnded,
+            }
+        })
+    }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.desk.close();
+        self.shared.close();
         self.runner.take().map(JoinHandle::join);
     }
 }
 
-impl Desk {
+impl Shared {
+    /// Wakes the idle threads, and fails the jobs that none has taken.
     fn close(&self) {
-        self.queue.lock().unwrap().take();
-        self.arrived.notify_all();
-    }
-
-    fn next(&self) -> Option<Job> {
-        let idle =
-            |queue: &mut Option<VecDeque<Job>>| queue.as_ref().is_some_and(VecDeque::is_empty);
-        self.arrived.wait_while(self.queue.lock().unwrap(), idle).unwrap().as_mut()?.pop_front()
+        self.submit.lock().unwrap().take();
+        self.jobs.lock().unwrap().try_iter().for_each(drop);
     }
 }
 
 /// The enclave's whole world: no standard streams, and one address.
-struct Door(Arc<Desk>);
+struct OnlyTheHost(Arc<Shared>);
 
-impl World for Door {
+impl World for OnlyTheHost {
     fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
         if address != ADDRESS {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        Ok((
-            Arc::new(Link { desk: Arc::clone(&self.0), state: Mutex::default() }),
-            Default::default(),
-        ))
+        let stream = WorkerStream { shared: Arc::clone(&self.0), state: Mutex::default() };
+        Ok((Arc::new(stream), Default::default()))
     }
 }
 
 /// One enclave thread's stream. A call is served on that thread, as it is written.
-struct Link {
-    desk: Arc<Desk>,
-    state: Mutex<LinkState>,
+struct WorkerStream {
+    shared: Arc<Shared>,
+    state: Mutex<WorkerState>,
 }
 
 #[derive(Default)]
-struct LinkState {
+struct WorkerState {
     answer: VecDeque<u8>,
     asker: Option<Sender<Outcome>>,
 }
 
-impl Stream for Link {
+impl Stream for WorkerStream {
     fn write(&self, frame: &[u8]) -> io::Result<usize> {
         let mut state = self.state.lock().unwrap();
-        let answer = match wire::receive_within(&mut &*frame, frame.len())? {
-            Call::Next => self.desk.next().map(|job| {
+        let (version, call) = WIRE.receive(&mut &*frame, frame.len())?;
+        let answer = match call {
+            Call::Next => self.shared.jobs.lock().unwrap().recv().ok().map(|job| {
                 state.asker = Some(job.outcome);
                 job.request
             }),
             Call::Done(outcome) => {
                 state.asker.take().map(|asker| asker.send(outcome)).map(|_| Vec::new())
             }
-            call => self.desk.host.call(call).ok(),
+            call => self.shared.host.call(call).ok(),
         };
-        state.answer = wire::frame(&answer).into();
+        state.answer = WIRE.at(version).frame(&answer).into();
         Ok(frame.len())
     }
 

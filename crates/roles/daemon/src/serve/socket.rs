@@ -8,11 +8,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use files::{Failure, Result};
 use nix::unistd::Group;
 use rustix::fs::{Mode, fchmod};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tpm_device::with_short_path;
+
+use crate::{Error, Result};
 
 /// How long a caller has to send a command or take its answer; and how long while no place is free.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -34,14 +35,10 @@ pub struct Caller<'a> {
 
 /// Listens for this user, and for `group`.
 pub fn listen(path: &Path, group: Option<&str>) -> Result<UnixListener> {
-    let cannot = |what: &str, error| {
-        Failure::environment(format!("cannot {what} {}: {error}", path.display()))
-    };
+    let cannot = |doing: &str, cause| Error::Socket { doing: doing.into(), path: path.into(), cause };
     let id_of = |group: &str| {
         let by_name = || Some(Group::from_name(group).ok()??.gid.as_raw());
-        group.parse().ok().or_else(by_name).ok_or_else(|| {
-            Failure::usage(format!("host.toml names the group {group:?}, which does not exist"))
-        })
+        group.parse().ok().or_else(by_name).ok_or_else(|| Error::UnknownGroup(group.into()))
     };
     let id = group.map(id_of).transpose()?;
     let listener = bind(path).map_err(|error| cannot("listen on", error))?;

@@ -5,15 +5,17 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use files::{Access, Document, Failure, Membership, Result};
-use protocol::enclave::{Call, File, Host};
+use disk::Access;
+use documents::Membership;
+use launch::Host;
+use protocol::enclave::{self, Call, File};
 use protocol::provisioning::Statement;
 use protocol::{Refusal, wire};
-use provider::{Declined, Until};
+use provider::Until;
 use tpm::Transport;
 use tpm_device::Device;
 
-use crate::Folder;
+use crate::{Error, Result, folder};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// For a whole provisioning. Rotation waits for it, so a slow peer must not stretch it.
@@ -21,25 +23,25 @@ const EXCHANGE_TIME: Duration = Duration::from_secs(30);
 
 /// An honest host's answers to an enclave's calls.
 pub struct Carrier {
-    folder: Folder,
+    host: Host,
     /// One connection for all enclaves: swtpm takes no second one.
     tpm: Arc<Mutex<Device>>,
     server: Option<(String, TcpStream, Instant)>,
     /// The enclave learns only that a call failed. This keeps the reason for the operator.
-    trouble: Mutex<Option<Failure>>,
+    trouble: Mutex<Option<Error>>,
 }
 
 impl Carrier {
-    /// Reaches the folder's disk and TPM.
-    pub fn new(folder: &Folder) -> Self {
-        let tpm = Arc::new(Device::new(folder.join(&folder.config.tpm)).into());
-        Self { folder: folder.clone(), tpm, server: None, trouble: None.into() }
+    /// Reaches the host's disk and TPM.
+    pub fn new(host: &Host) -> Self {
+        let tpm = Arc::new(Device::new(host.join(&host.config.tpm)).into());
+        Self { host: host.clone(), tpm, server: None, trouble: None.into() }
     }
 
     /// Another carrier on the same TPM connection, for another enclave.
     pub fn share(&self) -> Self {
         Self {
-            folder: self.folder.clone(),
+            host: self.host.clone(),
             tpm: Arc::clone(&self.tpm),
             server: None,
             trouble: None.into(),
@@ -49,7 +51,7 @@ impl Carrier {
     /// One that is also connected to the server at `address`.
     pub fn with_server(&self, address: &str) -> Result<Self> {
         let stream = connect(address)
-            .map_err(|error| unreachable("the provisioning server", address, error))?;
+            .map_err(|cause| server_unreachable(address, cause))?;
         Ok(Self {
             server: Some((address.into(), stream, Instant::now() + EXCHANGE_TIME)),
             ..self.share()
@@ -62,20 +64,20 @@ impl Carrier {
     }
 
     /// The reason for the last call that failed.
-    pub fn take_trouble(&self) -> Option<Failure> {
+    pub fn take_trouble(&self) -> Option<Error> {
         self.trouble.lock().unwrap().take()
     }
 
     fn carry(&self, call: Call) -> Result<Vec<u8>> {
         match call {
             Call::Tpm(command) => {
-                self.with_tpm(|tpm| tpm.exchange(&command)).map_err(Failure::environment)
+                self.with_tpm(|tpm| tpm.exchange(&command)).map_err(Error::tpm)
             }
             Call::Load(file) => self.load(file),
             Call::Store(file, bytes) => {
-                let path = self.folder.keystore_path(file);
-                files::write(&path, Access::Private, |out| out.write_all(&bytes))
-                    .map(|()| Vec::new())
+                let path = folder::keystore_path(&self.host, file);
+                disk::write(&path, Access::Private, |out| out.write_all(&bytes))?;
+                Ok(Vec::new())
             }
             Call::Send(records) => self
                 .on_server(|Until(mut stream, _)| stream.write_all(&records).map(|()| Vec::new())),
@@ -87,47 +89,39 @@ impl Carrier {
             }),
             Call::Sign(statement) => self.sign(statement),
             Call::Next | Call::Done(_) | Call::Introduce | Call::Unlock { .. } => {
-                Err(Failure::environment("an enclave spoke out of turn"))
+                Err(Error::OutOfTurn)
             }
         }
     }
 
     fn load(&self, file: File) -> Result<Vec<u8>> {
-        let path = self.folder.keystore_path(file);
+        let path = folder::keystore_path(&self.host, file);
         match path.try_exists() {
             Ok(false) => Ok(Vec::new()),
             // No keystore comes near this size, so what is cut off was damaged anyway.
-            _ => files::read_start(&path, wire::MAX_FRAME as u64 - 16),
+            _ => Ok(disk::read_start(&path, wire::MAX_FRAME as u64 - 16)?),
         }
     }
 
     fn on_server(&self, step: impl FnOnce(Until) -> io::Result<Vec<u8>>) -> Result<Vec<u8>> {
         let (address, stream, deadline) =
-            self.server.as_ref().ok_or(Failure::environment("no server is connected"))?;
+            self.server.as_ref().ok_or(Error::OutOfTurn)?;
         step(Until(stream, *deadline))
-            .map_err(|error| unreachable("the provisioning server", address, error))
+            .map_err(|cause| server_unreachable(address, cause))
     }
 
     fn sign(&self, statement: Statement) -> Result<Vec<u8>> {
-        let Membership { signer, token, .. } =
-            Membership::load(&self.folder.join(Folder::MEMBERSHIP))?;
+        let Membership { signer, token, .. } = folder::membership(&self.host)?;
         let answer = connect(&signer).and_then(|stream| provider::ask(stream, &token, statement));
-        answer.map_err(|error| unreachable("the provider's signer", &signer, error))?.map_err(|declined| {
-            let why = match declined {
-                Declined::Unknown => "it is not in the inventory, or its token is out of date",
-                Declined::OtherIdentity => "it has another provider or role in the inventory",
-            };
-            Failure::refused(format!(
-                "the provider does not approve this machine: {why}. Run `bellerophon provider add` for it"
-            ))
-        })
+        let unreachable = |cause| Error::SignerUnreachable { address: signer, cause: timed(cause) };
+        answer.map_err(unreachable)?.map_err(Error::NotInInventory)
     }
 }
 
-impl Host for Carrier {
+impl enclave::Host for Carrier {
     fn call(&self, call: Call) -> Result<Vec<u8>, Refusal> {
-        self.carry(call).map_err(|failure| {
-            *self.trouble.lock().unwrap() = Some(failure);
+        self.carry(call).map_err(|error| {
+            *self.trouble.lock().unwrap() = Some(error);
             Refusal::Host
         })
     }
@@ -145,10 +139,11 @@ pub fn connect(address: &str) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn unreachable(who: &str, address: &str, error: io::Error) -> Failure {
-    let error =
-        if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error };
-    Failure::environment(format!(
-        "cannot reach {who} at {address}: {error}. Check that it is running"
-    ))
+fn server_unreachable(address: &str, cause: io::Error) -> Error {
+    Error::ServerUnreachable { address: address.into(), cause: timed(cause) }
+}
+
+/// Linux reports a socket's time-out as "would block".
+fn timed(error: io::Error) -> io::Error {
+    if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
 }

@@ -2,17 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use files::time::now;
-use files::{Failure, Result};
-use protocol::enclave::File;
-use protocol::{Bytes, Major, Refusal, wire};
+use protocol::enclave::{File, WIRE};
+use protocol::{Major, Refusal};
 use receipt::{IssuedKey, Order, Receipt};
 use unlock::message::Peer;
 
 use crate::relay::Relay;
-use crate::{Folder, Machine, Service};
-
-const PROVISION: &str = "`bellerophon host provision` fetches one";
+use crate::{Error, Machine, Result, Service, folder};
 
 /// Gets receipts for the programs that run on one machine.
 pub struct Receipts {
@@ -41,11 +37,9 @@ impl Receipts {
         let sign = || {
             let Instance { key, enclave, relay } = &*self.instance()?;
             let answer = enclave.ask(&Order { authenticator: key.authenticator.clone(), hello })?;
-            let reading = answer.and_then(|answer| wire::decode(&answer).ok_or(Refusal::Host));
+            let reading = answer.and_then(|answer| Ok(WIRE.decode(&answer).map_err(|_| Refusal::Host)?.1));
             let reading = reading.map_err(|refusal| match refusal {
-                Refusal::Malformed | Refusal::Unattested | Refusal::Policy => Failure::refused(
-                    "a receipt is only for an enclave that attests itself on this CPU, with the attributes that `pack` gives it",
-                ),
+                Refusal::Malformed | Refusal::Unattested | Refusal::Policy => Error::NoReceiptForCaller,
                 other => relay.explain(other),
             })?;
             Ok(Receipt { certificate: key.certificate.clone(), reading }.to_bytes())
@@ -59,33 +53,27 @@ impl Receipts {
     }
 
     fn present(&self) -> Major {
-        self.machine.manufacturer.schedule.major_at(now())
+        let enclaves = &self.machine.enclaves;
+        enclaves.manufacturer.schedule.major_at(enclaves.clock.now())
     }
 
     fn instance(&self) -> Result<Arc<Instance>> {
-        let (folder, major) = (&self.machine.folder, self.present());
-        let stored = files::read(&folder.keystore_path(File::receipt_key(major)), 64 << 10);
-        let key = stored.ok().and_then(|stored| wire::decode::<IssuedKey>(&stored));
-        let key = key.filter(|key| key.certificate.major == major).ok_or_else(|| {
-            Failure::environment(format!("this machine has no receipt key for now; {PROVISION}"))
-        })?;
+        let (host, major) = (&self.machine.enclaves.host, self.present());
+        let stored = disk::read(&folder::keystore_path(host, File::receipt_key(major)), 64 << 10);
+        let key = stored.ok().and_then(|stored| IssuedKey::WIRE.decode::<IssuedKey>(&stored).ok());
+        let (_, key) =
+            key.filter(|(_, key)| key.certificate.major == major).ok_or(Error::NoReceiptKey)?;
         let mut loaded = self.loaded.lock().unwrap();
         loaded.take_if(|it| it.key.authenticator != key.authenticator || !it.enclave.is_running());
         if let Some(instance) = &*loaded {
             return Ok(Arc::clone(instance));
         }
-        if measurement(folder) != Some(key.enclave) {
-            return Err(Failure::environment(format!(
-                "the receipt enclave has changed, and needs a new key; {PROVISION}"
-            )));
-        }
-        let (enclave, relay) =
-            folder.with_enclave("receipt", |signed| Relay::start(&self.machine, signed))?;
+        let (enclave, relay) = folder::with_enclave(host, "receipt", |signed| {
+            if signed.sigstruct.enclavehash != key.enclave.0 {
+                return Err(Error::StaleReceiptKey);
+            }
+            Relay::start(&self.machine, signed)
+        })?;
         Ok(Arc::clone(loaded.insert(Instance { key, enclave, relay }.into())))
     }
-}
-
-/// MRENCLAVE of the receipt enclave, if one is installed.
-pub fn measurement(folder: &Folder) -> Option<Bytes<32>> {
-    folder.with_enclave("receipt", |signed| Ok(Bytes(signed.sigstruct.enclavehash))).ok()
 }

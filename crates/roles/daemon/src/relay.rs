@@ -2,29 +2,28 @@
 
 use std::sync::{Arc, Mutex};
 
-use files::{Failure, Result};
 use image::SignedImage;
 use protocol::Refusal;
 use protocol::enclave::{Call, Host};
 use zerocopy::IntoBytes;
 
-use crate::{Machine, Service, explain};
+use crate::{Error, Machine, Result, Service};
 
 pub struct Relay {
     machine: Arc<Machine>,
-    trouble: Mutex<Option<Failure>>,
+    trouble: Mutex<Option<Error>>,
 }
 
 impl Relay {
     /// Loads `signed`, to serve one request at a time.
     pub fn start(machine: &Arc<Machine>, signed: &SignedImage) -> Result<(Service, Arc<Self>)> {
         let relay = Arc::new(Self { machine: Arc::clone(machine), trouble: None.into() });
-        Ok((Service::start(&*machine.cpu, signed, 1, relay.clone())?, relay))
+        Ok((Service::start(&*machine.enclaves.cpu, signed, 1, relay.clone())?, relay))
     }
 
     /// That enclave's refusal, or the decryption enclave's that lies behind it.
-    pub fn explain(&self, refusal: Refusal) -> Failure {
-        explain::refusal(refusal, self.trouble.lock().unwrap().take())
+    pub fn explain(&self, refusal: Refusal) -> Error {
+        Error::refused(refusal, self.trouble.lock().unwrap().take(), self.machine.enclaves.clock.now())
     }
 }
 
@@ -36,8 +35,8 @@ impl Host for Relay {
             Call::Unlock { authenticator, hello } => machine.unlock(authenticator, hello),
             _ => return Err(Refusal::Host),
         };
-        answer.map_err(|failure| {
-            *self.trouble.lock().unwrap() = Some(failure);
+        answer.map_err(|error| {
+            *self.trouble.lock().unwrap() = Some(error);
             Refusal::Host
         })
     }

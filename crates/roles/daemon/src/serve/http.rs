@@ -13,12 +13,14 @@ use axum::middleware::map_request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, post};
 use axum::{Json, Router};
+use disk::Access;
 use encryptor::Package;
-use files::{Access, Failure, Kind};
+use failure::{Code, Coded, Kind};
 use protocol::function::{Call, MAX_ARGUMENTS, MAX_STREAM, Order};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::Error;
 use crate::functions::{self, Pool};
 
 /// Requests beyond this many at once are turned away.
@@ -36,7 +38,7 @@ struct Endpoint {
     requests: Arc<Semaphore>,
 }
 
-struct Refused(StatusCode, String);
+struct Rejection(StatusCode, Code, String);
 
 pub fn routes(pool: Arc<Pool>, packages: PathBuf) -> Router {
     let endpoint = Endpoint { pool, packages, requests: Semaphore::new(MAX_REQUESTS).into() };
@@ -49,10 +51,10 @@ pub fn routes(pool: Arc<Pool>, packages: PathBuf) -> Router {
 }
 
 /// Any web page can make its reader's browser post to loopback.
-async fn refuse_browsers(request: Request) -> Result<Request, Refused> {
+async fn refuse_browsers(request: Request) -> Result<Request, Rejection> {
     if request.headers().contains_key(ORIGIN) {
-        return Err(Refused(
-            StatusCode::FORBIDDEN,
+        return Err(Rejection(
+            StatusCode::FORBIDDEN, Code::Refused,
             "requests from web pages are not served".into(),
         ));
     }
@@ -63,22 +65,24 @@ async fn upload(
     State(endpoint): State<Arc<Endpoint>>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refused> {
+) -> Result<Response, Rejection> {
     let (permit, package) = endpoint.admit(&headers, body, Package::MAX_FUNCTION as usize).await?;
     blocking(permit, move || {
+        let package = functions::received(package.into())?;
         functions::parse(&package)?;
+        let package = package.into_bytes();
         // Of the whole upload, so that nobody can replace another's package with a broken one.
         let id = protocol::Bytes(unlock::hash("bellerophon upload", &[&package])).to_string();
         let path = endpoint.path(&id)?;
-        files::create_dir(&endpoint.packages, Access::Public)?;
+        disk::create_dir(&endpoint.packages, Access::Public)?;
         if !path.exists() && !endpoint.has_room() {
-            return Err(Refused(
-                StatusCode::INSUFFICIENT_STORAGE,
+            return Err(Rejection(
+                StatusCode::INSUFFICIENT_STORAGE, Code::Environment,
                 "this host holds 1024 packages, or its disk is nearly full; delete some".into(),
             ));
         }
         // One that is already there may since have been re-encrypted.
-        files::write_new(&path, Access::Public, &package)?;
+        disk::write_new(&path, Access::Public, &package)?;
         Ok((StatusCode::CREATED, Json(json!({ "id": id }))).into_response())
     })
     .await
@@ -87,7 +91,7 @@ async fn upload(
 async fn remove(
     State(endpoint): State<Arc<Endpoint>>,
     Path(id): Path<String>,
-) -> Result<StatusCode, Refused> {
+) -> Result<StatusCode, Rejection> {
     std::fs::remove_file(endpoint.path(&id)?).map(|()| StatusCode::NO_CONTENT).map_err(missing)
 }
 
@@ -97,7 +101,7 @@ async fn invoke(
     Query(query): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refused> {
+) -> Result<Response, Rejection> {
     let path = endpoint.path(&id)?;
     let (permit, body) = endpoint.admit(&headers, body, MAX_STREAM + 2 * MAX_ARGUMENTS).await?;
     let (order, tenant) = order(query, body.into())?;
@@ -105,10 +109,10 @@ async fn invoke(
         path.metadata().map_err(missing)?;
         let is_plain = matches!(order, Order::Plain(_));
         let mut answer =
-            endpoint.pool.invoke(&files::read(&path, Package::MAX_FUNCTION)?, order, tenant)?;
+            endpoint.pool.invoke(disk::read(&path, Package::MAX_FUNCTION)?, order, tenant)?;
         if is_plain {
-            let outcome = functions::plain_outcome(&answer)?;
-            outcome.fault.map_or(Ok(()), |fault| Err(crate::explain_fault(fault)))?;
+            let outcome = launch::function::plain_outcome(&answer)?;
+            outcome.fault.map_or(Ok(()), |fault| Err(launch::Error::Function(fault)))?;
             answer = outcome.stdout;
         }
         Ok(([(CONTENT_TYPE, "application/octet-stream")], answer).into_response())
@@ -116,7 +120,8 @@ async fn invoke(
     .await
 }
 
-fn order(query: Vec<(String, String)>, body: Vec<u8>) -> Result<(Order, Option<String>), Failure> {
+fn order(query: Vec<(String, String)>, body: Vec<u8>) -> Result<(Order, Option<String>), Rejection> {
+    let usage = |message: String| Rejection(StatusCode::BAD_REQUEST, Code::Usage, message);
     let (mut call, mut nonce, mut tenant, mut sealed) = (Call::default(), None, None, false);
     for (key, value) in query {
         match key.as_str() {
@@ -126,7 +131,7 @@ fn order(query: Vec<(String, String)>, body: Vec<u8>) -> Result<(Order, Option<S
             "tenant" => tenant = Some(value),
             "sealed" if value == "true" => sealed = true,
             _ => {
-                return Err(Failure::usage(format!(
+                return Err(usage(format!(
                     "the query has {key:?}; it may have export, arg, nonce, tenant and sealed=true"
                 )));
             }
@@ -135,8 +140,8 @@ fn order(query: Vec<(String, String)>, body: Vec<u8>) -> Result<(Order, Option<S
     let order = match nonce {
         None if sealed && call.export.is_none() && call.args.is_empty() => Order::Sealed(body),
         _ if sealed => {
-            return Err(Failure::usage(
-                "a sealed call holds its own export and arguments, and needs no nonce",
+            return Err(usage(
+                "a sealed call holds its own export and arguments, and needs no nonce".into(),
             ));
         }
         Some(nonce) => Order::ForNonce(Call { stdin: body, ..call }, nonce),
@@ -152,10 +157,10 @@ impl Endpoint {
         headers: &HeaderMap,
         body: Body,
         limit: usize,
-    ) -> Result<(OwnedSemaphorePermit, Bytes), Refused> {
+    ) -> Result<(OwnedSemaphorePermit, Bytes), Rejection> {
         let too_large = || {
-            Refused(
-                StatusCode::PAYLOAD_TOO_LARGE,
+            Rejection(
+                StatusCode::PAYLOAD_TOO_LARGE, Code::TooLarge,
                 format!("the body is larger than {limit} bytes, or broke off"),
             )
         };
@@ -166,11 +171,11 @@ impl Endpoint {
             return Err(too_large());
         }
         let busy =
-            |_| Refused(StatusCode::TOO_MANY_REQUESTS, "this host is busy; try again".into());
+            |_| Rejection(StatusCode::TOO_MANY_REQUESTS, Code::Busy, "this host is busy; try again".into());
         let permit = Arc::clone(&self.requests).try_acquire_owned().map_err(busy)?;
         let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await;
         let body = body
-            .map_err(|_| Refused(StatusCode::REQUEST_TIMEOUT, "the body took too long".into()))?;
+            .map_err(|_| Rejection(StatusCode::REQUEST_TIMEOUT, Code::Usage, "the body took too long".into()))?;
         Ok((permit, body.map_err(|_| too_large())?))
     }
 
@@ -182,7 +187,7 @@ impl Endpoint {
     }
 
     /// The name is built from the parsed id, so no text of the caller's reaches a path.
-    fn path(&self, id: &str) -> Result<PathBuf, Refused> {
+    fn path(&self, id: &str) -> Result<PathBuf, Rejection> {
         let id: [u8; 32] =
             hex::FromHex::from_hex(id).map_err(|_| missing(ErrorKind::NotFound.into()))?;
         Ok(self.packages.join(format!("{}.pkg", protocol::Bytes(id))))
@@ -192,35 +197,37 @@ impl Endpoint {
 /// The work keeps its place even if the caller hangs up.
 async fn blocking(
     permit: OwnedSemaphorePermit,
-    work: impl FnOnce() -> Result<Response, Refused> + Send + 'static,
-) -> Result<Response, Refused> {
+    work: impl FnOnce() -> Result<Response, Rejection> + Send + 'static,
+) -> Result<Response, Rejection> {
     let done = tokio::task::spawn_blocking(move || (work(), permit)).await;
-    done.map_err(Failure::environment)?.0
+    done.map_err(|error| Error::System(error.into()))?.0
 }
 
-fn missing(error: io::Error) -> Refused {
+fn missing(error: io::Error) -> Rejection {
     match error.kind() {
         ErrorKind::NotFound => {
-            Refused(StatusCode::NOT_FOUND, "no function has that id; upload it".into())
+            Rejection(StatusCode::NOT_FOUND, Code::BadPath, "no function has that id; upload it".into())
         }
-        _ => Failure::environment(error).into(),
+        _ => Error::System(error).into(),
     }
 }
 
-impl From<Failure> for Refused {
-    fn from(Failure { kind, message }: Failure) -> Self {
-        let status = match kind {
+impl<E: Into<Error>> From<E> for Rejection {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let status = match error.code().kind() {
             Kind::Program => StatusCode::UNPROCESSABLE_ENTITY,
             Kind::Usage => StatusCode::BAD_REQUEST,
             Kind::Refused => StatusCode::FORBIDDEN,
             Kind::Environment => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self(status, message)
+        Self(status, error.code(), error.to_string())
     }
 }
 
-impl IntoResponse for Refused {
+impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        (self.0, Json(json!({ "error": self.1 }))).into_response()
+        let Self(status, code, message) = self;
+        (status, Json(json!({ "error": message, "code": code.name() }))).into_response()
     }
 }

@@ -3,29 +3,17 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use encryptor::{Package, PayloadKind};
-use files::{Failure, Result};
-use protocol::function::{Invocation, MAX_ARGUMENTS, MAX_MESSAGE, Order, Outcome};
-use protocol::wire;
-use serde::{Deserialize, Serialize};
+use encryptor::{Package, PackageError, PackageFile};
+use launch::Isolation;
+use launch::function::check_limits;
+use protocol::function::{Invocation, MAX_ARGUMENTS, MAX_MESSAGE, Order};
 
-use crate::machine::DECRYPTION;
+use crate::enclaves::Reader;
 use crate::relay::Relay;
-use crate::{Folder, Machine, Service};
+use crate::{Error, Machine, Result, Service, folder};
 
 /// More idle enclaves than this, and the one that has waited longest goes.
 const MAX_IDLE: usize = 16;
-
-/// Whose calls may share an enclave.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Isolation {
-    /// Everybody's.
-    #[default]
-    Shared,
-    /// One tenant's. A call that names none has a tenant of its package alone.
-    PerTenant,
-}
 
 /// Serves one call per core at a time, each in an enclave of its own.
 pub struct Pool {
@@ -71,14 +59,15 @@ impl Pool {
     }
 
     /// Makes one call. It gives an encoded `Outcome` for a plain order, and otherwise a sealed result.
-    pub fn invoke(&self, package: &[u8], order: Order, tenant: Option<String>) -> Result<Vec<u8>> {
-        let (Package { authenticator, payload, .. }, build) = parse(package)?;
+    pub fn invoke(&self, package: Vec<u8>, order: Order, tenant: Option<String>) -> Result<Vec<u8>> {
+        let package = received(package)?;
+        let (Package { authenticator, payload, .. }, build) = parse(&package)?;
         check_limits(match &order {
             Order::Plain(call) => call.is_within_limits(),
             Order::ForNonce(call, nonce) => call.is_within_limits() && nonce.len() <= MAX_ARGUMENTS,
             Order::Sealed(input) => payload.len() + input.len() + 4 * MAX_ARGUMENTS <= MAX_MESSAGE,
         })?;
-        let settings = &self.machine.folder.config.functions;
+        let settings = &self.machine.enclaves.host.config.functions;
         let tenant = match (settings.isolation, tenant) {
             (Isolation::Shared, _) => Tenant::Everybody,
             (Isolation::PerTenant, Some(name)) => Tenant::Named(name),
@@ -91,13 +80,7 @@ impl Pool {
             fuel: settings.fuel,
         };
         let answer = self.with_instance(Audience { tenant, build }, |instance| {
-            let stopped = |_| {
-                Failure::new(
-                    files::Kind::Program,
-                    "the function failed: its enclave ran out of memory or stopped",
-                )
-            };
-            let answer = instance.enclave.invoke(&invocation).map_err(stopped)?;
+            let answer = instance.enclave.invoke(&invocation).map_err(|_| Error::FunctionStopped)?;
             answer.map_err(|refusal| instance.relay.explain(refusal))
         });
         self.machine.metrics.count("invoke", answer)
@@ -127,8 +110,9 @@ impl Pool {
             .map(|at| state.idle.remove(at));
         drop(state);
 
-        let attempt = |instance: Result<Instance>| {
-            (instance.as_ref().map_err(Failure::clone).and_then(&work), instance.ok())
+        let attempt = |instance: Result<Instance>| match instance {
+            Ok(instance) => (work(&instance), Some(instance)),
+            Err(error) => (Err(error), None),
         };
         // A warm enclave that stops may have been lost before this call, as when hardware sleeps.
         let (outcome, instance) = warm
@@ -148,49 +132,34 @@ impl Pool {
     }
 
     fn load(&self, audience: Audience) -> Result<Instance> {
-        let (folder, name) = (&self.machine.folder, Folder::function_enclave(&audience.build));
-        if !Folder::enclave_path(&folder.join(Folder::ENCLAVES), &name).exists() {
-            return Err(Failure::refused(format!(
-                "the package is for the enclave {name}, which this host does not have. `bellerophon \
-                 host init` installs it, or pack it again with this host's manufacturer file"
-            )));
+        let host = &self.machine.enclaves.host;
+        let name = image::stored::function_name(&audience.build);
+        if !folder::enclave_path(host, &name).exists() {
+            return Err(Error::UnknownEnclave(name));
         }
-        let (enclave, relay) = folder.with_enclave(&name, |signed| {
         // Any caller can name any build, and a fault in one may reach other callers.
-        let current = folder.with_enclave(DECRYPTION, |it| Ok(it.sigstruct.isvsvn))?;
-        if signed.sigstruct.isvsvn < current {
-            return Err(Failure::refused(format!(
-                "the package is for the enclave {name}, which a security update has replaced; pack \
-                     it again with this host's manufacturer file"
-            )));
-        }
-        Relay::start(&self.machine, signed)
+        let current =
+            folder::with_enclave(host, Reader::Decryption.name(), |it| Ok(it.sigstruct.isvsvn))?;
+        let (enclave, relay) = folder::with_enclave(host, &name, |signed| {
+            if signed.sigstruct.isvsvn < current {
+                return Err(Error::ReplacedEnclave(name.clone()));
+            }
+            Relay::start(&self.machine, signed)
         })?;
         Ok(Instance { audience, enclave, relay })
     }
 }
 
-/// Refuses a call that is not `within` its limits.
-pub fn check_limits(within: bool) -> Result<()> {
-    let too_large = || Failure::usage("a call has at most 4 MiB of input, and 64 KiB of arguments");
-    within.then_some(()).ok_or_else(too_large)
+/// Takes what a caller sent as a package.
+pub fn received(bytes: Vec<u8>) -> Result<PackageFile> {
+    let fits = bytes.len() as u64 <= Package::MAX_FUNCTION;
+    fits.then(|| PackageFile::new("that file", bytes)).ok_or(Error::NotAFunction)
 }
 
-/// Decodes the answer to a plain order.
-pub fn plain_outcome(answer: &[u8]) -> Result<Outcome> {
-    wire::decode(answer).ok_or(Failure::environment("the enclave's answer does not parse"))
-}
-
-/// A function package, within the limit of size, and the MRENCLAVE that it is for.
-pub fn parse(package: &[u8]) -> Result<(Package<'_>, [u8; 32])> {
-    let unusable = |error| Failure::usage(format!("that is not a usable package: {error}"));
-    let parsed = Package::parse(package).map_err(unusable)?;
-    if parsed.kind() != Some(PayloadKind::Function) || package.len() as u64 > Package::MAX_FUNCTION
-    {
-        return Err(Failure::usage(
-            "that is not a function package of at most 16 MiB; `bellerophon function pack` makes one",
-        ));
-    }
-    let (build, _) = sealed::split_workload(parsed.payload).map_err(unusable)?;
-    Ok((parsed, build))
+/// A function package, and the MRENCLAVE that it is for.
+pub fn parse(package: &PackageFile) -> Result<(Package<'_>, [u8; 32])> {
+    package.function().map_err(|error| match error {
+        PackageError::OtherPayload { .. } => Error::NotAFunction,
+        other => other.into(),
+    })
 }

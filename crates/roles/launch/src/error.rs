@@ -1,0 +1,157 @@
+//! Why a package did not run, or the daemon did not do what it was asked.
+
+use std::io;
+use std::path::PathBuf;
+
+use encryptor::PackageError;
+use failure::{Code, Coded, Failure, Kind};
+use format::Newer;
+use protocol::Refusal;
+use protocol::function::Fault;
+use serde::{Deserialize, Serialize};
+use unlock::entry::Status;
+
+use crate::request::Socket;
+
+/// The result of a launch or a request.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a package did not run, or the daemon did not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's sentence says what it is")]
+pub enum Error {
+    /// One of the manufacturer's enclaves said no: the package has expired, or is for another machine.
+    #[error("{1}")]
+    Refused(Refusal, Problem),
+    /// The daemon failed for a reason of its own.
+    #[error(transparent)]
+    Daemon(Problem),
+    #[error(transparent)]
+    File(#[from] disk::Error),
+    #[error(transparent)]
+    Package(#[from] PackageError),
+    #[error("{} is not a host's folder: it has no host.toml", .0.display())]
+    NotAHost(PathBuf),
+    #[error("the daemon of {} is not running", .0.display())]
+    DaemonNotRunning(PathBuf),
+    #[error("cannot connect to {}: this user is not in host.toml's `{}`", path.display(), socket.group_setting())]
+    NotPermitted { path: PathBuf, socket: Socket },
+    #[error("cannot connect to {}: {cause}", path.display())]
+    Unreachable { path: PathBuf, cause: io::Error },
+    #[error("the daemon did not answer ({0}); see its log")]
+    NoAnswer(io::Error),
+    #[error("the daemon's answer does not parse; if it is of another version, restart it")]
+    BadAnswer,
+    #[error("the answer was {0}")]
+    Newer(Newer),
+    #[error("{0}{hint}", hint = match .0.code() {
+        Code::Forged => ". The file was changed or damaged; get it again",
+        _ => "",
+    })]
+    Cpu(#[from] platform::Error),
+    #[error("the package asks for the CPU's provisioning key, which no package gets")]
+    WantsProvisioningKey,
+    #[error("the package is damaged: it has no stub")]
+    NoStub,
+    #[error("the daemon's answer is not a decryption enclave's")]
+    NotAnEnclave,
+    /// With `None`, the stub gave a status that no stub gives.
+    #[error("the package's stub refused to open it: {}", match .0 {
+        Some(Status::BadPeer) => "the answer is not from the manufacturer's decryption enclave",
+        Some(Status::BadKey) => "the authenticator's key does not decrypt the program",
+        Some(Status::BadPermissions) => "the host did not restore the program's page permissions",
+        Some(Status::OutOfOrder) => "it was entered out of turn",
+        _ => "it was not entered as it expects",
+    })]
+    StubRefused(Option<Status>),
+    #[error("the package's stub refused to open it: it was stopped by {0}")]
+    StubFaulted(platform::Fault),
+    #[error(
+        "the program failed: it exited with an error, panicked, or ran out of heap or threads. An enclave does not show its panic messages"
+    )]
+    ProgramFailed,
+    #[error("the program was stopped by {0}")]
+    ProgramFaulted(platform::Fault),
+    #[error("the program did not start, or left its enclave without ending")]
+    ProgramBroken,
+    #[error("the sealed input was refused: it was cut or reordered, or is not from its developer")]
+    BadInput,
+    #[error("the program's SDK was made by a newer Bellerophon than this host's")]
+    NewerSdk,
+    #[error("a call has at most 4 MiB of input, and 64 KiB of arguments")]
+    CallTooLarge,
+    #[error("{}", match .0 {
+        Fault::BadCall(why) => why.clone(),
+        Fault::Failed(why) => format!("the function failed: {why}"),
+    })]
+    Function(Fault),
+}
+
+impl Coded for Error {
+    fn code(&self) -> Code {
+        match self {
+            Self::Refused(_, problem) | Self::Daemon(problem) => problem.code(),
+            Self::File(error) => error.code(),
+            Self::Package(error) => error.code(),
+            Self::Cpu(error) => error.code(),
+            Self::NotAHost(_) => Code::NotAHost,
+            Self::DaemonNotRunning(_) => Code::DaemonNotRunning,
+            Self::NotPermitted { .. } => Code::NotPermitted,
+            Self::Unreachable { .. } | Self::NoAnswer(_) | Self::BadAnswer => Code::DaemonFailed,
+            Self::Newer(_) | Self::NewerSdk => Code::NewerVersion,
+            Self::WantsProvisioningKey => Code::Policy,
+            Self::NoStub => Code::Malformed,
+            Self::NotAnEnclave | Self::StubRefused(Some(Status::BadPeer)) => Code::Unattested,
+            Self::StubRefused(Some(Status::BadKey)) => Code::Forged,
+            Self::StubRefused(_) | Self::StubFaulted(_) => Code::Refused,
+            Self::ProgramFailed => Code::ProgramFailed,
+            Self::ProgramFaulted(_) | Self::ProgramBroken => Code::ProgramFaulted,
+            Self::BadInput => Code::BadInput,
+            Self::CallTooLarge => Code::TooLarge,
+            Self::Function(Fault::BadCall(_)) => Code::BadCall,
+            Self::Function(Fault::Failed(_)) => Code::FunctionFailed,
+        }
+    }
+}
+
+/// One of the daemon's errors, as it crosses a socket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    /// By name and with its kind, so that a newer daemon's codes keep their exit status.
+    code: String,
+    kind: Kind,
+    message: String,
+    refusal: Option<Refusal>,
+}
+
+impl Problem {
+    /// `error`, and the enclave's refusal that it stands for, if it does.
+    pub fn new(error: &impl Coded, refusal: Option<Refusal>) -> Self {
+        let code = error.code();
+        Self { code: code.name().into(), kind: code.kind(), message: error.to_string(), refusal }
+    }
+}
+
+impl Coded for Problem {
+    fn code(&self) -> Code {
+        Code::named(&self.code, self.kind)
+    }
+}
+
+/// A daemon that speaks version 1 sends no code.
+impl From<Failure> for Problem {
+    fn from(Failure { kind, message }: Failure) -> Self {
+        Self { code: Code::from(kind).name().into(), kind, message, refusal: None }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        match problem.refusal.clone() {
+            Some(refusal) => Self::Refused(refusal, problem),
+            None => Self::Daemon(problem),
+        }
+    }
+}

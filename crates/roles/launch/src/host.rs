@@ -1,0 +1,104 @@
+//! A host's folder, and the CPU and the daemon that go with it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use disk::Document;
+use encryptor::PackageFile;
+use fuses::FusesFile;
+use platform::Driver;
+use platform::emulator::Emulator;
+use platform::kernel::Kernel;
+use protocol::Silicon;
+
+use crate::request::Socket;
+use crate::steps::{self, Stub};
+use crate::{Client, Config, Error, Program, Result};
+
+/// A machine that launches packages, as its folder describes it.
+#[derive(Clone)]
+pub struct Host {
+    /// The folder.
+    pub dir: PathBuf,
+    /// What its `host.toml` says.
+    pub config: Config,
+}
+
+impl Host {
+    /// The operator's settings.
+    pub const CONFIG: &str = "host.toml";
+    /// The manufacturer's public file.
+    pub const MANUFACTURER: &str = "manufacturer.toml";
+    /// What setting a host up leaves for the manufacturer and the provider.
+    pub const ENROLMENT: &str = "enrolment.toml";
+    /// What the provider gives in return.
+    pub const MEMBERSHIP: &str = "membership.toml";
+    /// What developers pack for, once the machine is provisioned.
+    pub const CARD: &str = "card.toml";
+    /// The manufacturer's signed enclaves.
+    pub const ENCLAVES: &str = "enclaves";
+    /// The keystore's files.
+    pub const KEYSTORE: &str = "keystore";
+    /// Packages that the daemon re-encrypts until they expire.
+    pub const PACKAGES: &str = "packages";
+    /// The last time that the machine had reason to believe.
+    pub const CLOCK: &str = "clock.toml";
+
+    /// Reads the settings in `dir`.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let config = dir.join(Self::CONFIG);
+        if config.try_exists().is_ok_and(|exists| !exists) {
+            return Err(Error::NotAHost(dir.into()));
+        }
+        Ok(Self { dir: dir.into(), config: Config::load(&config)? })
+    }
+
+    /// Loads a program's package, and has its stub get the key and decrypt it.
+    ///
+    /// The program holds nothing of `package`, which can then be dropped.
+    pub fn launch(&self, package: &PackageFile) -> Result<Program> {
+        let (parts, signed) = package.program()?;
+        let enclave = steps::load(&*self.cpu()?, &signed)?;
+        // Only now, so that a long load holds none of the daemon's places.
+        Stub(&enclave).unlock(&mut self.connect()?, parts.authenticator)?;
+        Ok(Program { enclave, host: self.clone(), name: package.path().into() })
+    }
+
+    /// Connects to the daemon.
+    pub fn connect(&self) -> Result<Client> {
+        self.find_daemon()?.ok_or_else(|| Error::DaemonNotRunning(self.dir.clone()))
+    }
+
+    /// Connects to the daemon, if it is running.
+    pub fn find_daemon(&self) -> Result<Option<Client>> {
+        // An administrator need not be in the launch group.
+        Client::at(self, Socket::Launch)
+            .or_else(|error| Client::at(self, Socket::Admin).map_err(|_| error))
+    }
+
+    /// A path in the folder.
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    /// Where the daemon listens.
+    pub fn socket_path(&self, socket: Socket) -> PathBuf {
+        self.join(match socket {
+            Socket::Launch => "daemon.sock",
+            Socket::Admin => "admin.sock",
+        })
+    }
+
+    /// Whether the CPU is real.
+    pub fn silicon(&self) -> Silicon {
+        if self.config.emulated_cpu.is_some() { Silicon::Emulated } else { Silicon::Hardware }
+    }
+
+    /// Linux's SGX driver, or the emulated CPU that the settings name.
+    pub fn cpu(&self) -> Result<Arc<dyn Driver>> {
+        Ok(match &self.config.emulated_cpu {
+            Some(fuses) => Arc::new(Emulator::new(FusesFile::load(&self.join(fuses))?.0)),
+            None => Arc::new(Kernel::open()?),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! The host's end of `sdk::link`, by which a running program gets receipts, and the keys of sealed inputs.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+
+use platform::runner::{Listener, Network, Stream, World};
+use sdk::link::{ADDRESS, BAD_INPUT, RECEIPT, UNLOCK};
+
+use crate::request::{Introduce, IntroduceForReceipt, SignReceipt, Unlock};
+use crate::{Error, Host, Result};
+
+/// A program's world: its standard streams, TCP, and the manufacturer's enclaves.
+pub struct Surroundings {
+    host: Host,
+    streams: [Option<Arc<dyn Stream>>; 3],
+    refusal: Arc<Mutex<Option<Error>>>,
+}
+
+/// One of a program's connections to [`ADDRESS`].
+struct SdkLink {
+    host: Host,
+    refusal: Arc<Mutex<Option<Error>>>,
+    /// What the next hello is for, and what the program has yet to read.
+    state: Mutex<(Option<Wanted>, VecDeque<u8>)>,
+}
+
+enum Wanted {
+    Key { authenticator: Vec<u8> },
+    Receipt,
+}
+
+impl Surroundings {
+    /// For a program on `host`, with these as its standard input, output and error.
+    pub fn new(host: Host, streams: [Option<Arc<dyn Stream>>; 3]) -> Self {
+        Self { host, streams, refusal: Arc::default() }
+    }
+
+    /// Why the program could not open an input or get a receipt, if so. That is then the likely cause of its failure.
+    pub fn refusal(&self) -> Option<Error> {
+        self.refusal.lock().unwrap().take()
+    }
+}
+
+impl World for Surroundings {
+    fn standard_streams(&self) -> [Option<Arc<dyn Stream>>; 3] {
+        self.streams.clone()
+    }
+
+    fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
+        if address != ADDRESS {
+            return Network.connect(address);
+        }
+        let (host, refusal) = (self.host.clone(), Arc::clone(&self.refusal));
+        Ok((Arc::new(SdkLink { host, refusal, state: Mutex::default() }), Default::default()))
+    }
+
+    fn bind(&self, address: &str) -> io::Result<(Arc<dyn Listener>, String)> {
+        Network.bind(address)
+    }
+}
+
+impl SdkLink {
+    fn answer(&self, wanted: &mut Option<Wanted>, message: &[u8]) -> Result<Vec<u8>> {
+        let daemon = || self.host.connect();
+        match (wanted.take(), message) {
+            (Some(Wanted::Key { authenticator }), hello) => {
+                daemon()?.ask(Unlock { authenticator, hello: hello.into() })
+            }
+            (Some(Wanted::Receipt), hello) => daemon()?.ask(SignReceipt { hello: hello.into() }),
+            (None, [RECEIPT]) => {
+                *wanted = Some(Wanted::Receipt);
+                daemon()?.ask(IntroduceForReceipt)
+            }
+            (None, [UNLOCK, authenticator @ ..]) => {
+                *wanted = Some(Wanted::Key { authenticator: authenticator.into() });
+                daemon()?.ask(Introduce)
+            }
+            (None, [BAD_INPUT]) => Err(Error::BadInput),
+            _ => Err(Error::NewerSdk),
+        }
+    }
+}
+
+impl Stream for SdkLink {
+    fn write(&self, message: &[u8]) -> io::Result<usize> {
+        let (wanted, unread) = &mut *self.state.lock().unwrap();
+        match self.answer(wanted, message) {
+            Ok(answer) => *unread = answer.into(),
+            Err(error) => *self.refusal.lock().unwrap() = Some(error),
+        }
+        Ok(message.len())
+    }
+
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.state.lock().unwrap().1.read(buffer)
+    }
+}
