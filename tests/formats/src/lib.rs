@@ -30,11 +30,11 @@ const JUDGES: [(&str, Judge); 10] = [
     ("wire", messages::wire),
 ];
 
-/// κ, in every vector.
+/// The payload key (κ) that every authenticator delivers.
 pub const PAYLOAD_KEY: [u8; 32] = [5; 32];
-/// φ of a launch.
+/// The purpose (φ) of a launch.
 pub const PURPOSE: [u8; 32] = [6; 32];
-/// The package's key.
+/// The key inside every package, which its inputs and results depend on.
 pub const PACKAGE_KEY: [u8; 32] = [7; 32];
 /// What each input and result holds, and the nonce of each result.
 pub const PLAINTEXT: &[u8] = b"Pegasus";

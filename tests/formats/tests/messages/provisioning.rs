@@ -1,0 +1,56 @@
+//! Between the provisioning enclave and the server, in the order of the exchange.
+
+use protocol::provisioning::{Denial, Hello, Offer, Statement, WIRE};
+use protocol::{Bytes, Firmware, Major};
+use tpm::EndorsementKey;
+
+use crate::pins::{Pins, variants};
+use crate::values::*;
+
+type Answer<T> = Result<T, Denial>;
+
+#[test]
+fn the_exchange_keeps_its_bytes() {
+    let hello = Hello {
+        cpu: CPU,
+        svn: SVN,
+        provider: provider(),
+        pool: Some(pool()),
+        major: MAJOR,
+        receipt_enclave: Some(Bytes([0xe1; 32])),
+        scram: "client-first".into(),
+    };
+    let tpm = p256::SecretKey::from_slice(&[1; 32]).unwrap();
+    let offer = Offer {
+        scram: "server-final".into(),
+        manufacturer: manufacturer(),
+        endorsement_key: EndorsementKey::P256(tpm.public_key()),
+        firmware: Firmware(3),
+        now: TIME,
+    };
+    let statement = Statement::new(&hello, &offer, &[0xd2; 32]);
+    let (tree, receipt_key) = (machine().trees()[&Major(1)].clone(), vec![2u8]);
+    let denials = variants!(Denial {
+        Malformed,
+        NotProved,
+        Revoked,
+        UnknownFirmware,
+        RetiredFirmware,
+        NotApproved,
+        WrongEpoch { now: TIME },
+        TooOften,
+        NotDelegated,
+        NoRegistry,
+        Unavailable,
+    });
+    Pins::default()
+        .message(WIRE, "Hello", hello)
+        .message(WIRE, "challenge", Answer::Ok("server-first".to_owned()))
+        .message(WIRE, "proof", "client-final".to_owned())
+        .message(WIRE, "Offer", Answer::Ok(offer))
+        .bytes("Statement::to_sign", statement.to_sign())
+        .message(WIRE, "approval", vec![1u8])
+        .message(WIRE, "keys", Answer::Ok((tree, receipt_key)))
+        .messages(WIRE, denials.map(|(name, denial)| (name, Answer::<()>::Err(denial))))
+        .check("provisioning.txt");
+}
