@@ -3,19 +3,15 @@
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
-use encryptor::Package;
-use files::{Access, Failure, Result};
-use host::control::{self, Daemon};
-use protocol::aead;
-use protocol::authenticator::Body;
-use protocol::function::{
-    Call, DEFAULT_FUEL, MAX_ARGUMENTS, MAX_MODULE, MAX_STREAM, Order, Outcome, Workload,
-};
-use unlock::PayloadKey;
+use developer::Function;
+use encryptor::{Package, PackageFile};
+use failure::{Code, Coded};
+use protocol::function::{Call, DEFAULT_FUEL, MAX_ARGUMENTS, MAX_STREAM, Order, Outcome};
 
-use crate::developer::{KeyOption, random};
+use crate::developer::KeyOption;
+use crate::error::{Error, Result};
 use crate::host::HostOption;
-use crate::{inspect, recipient, ui};
+use crate::{pack, recipient, ui};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,10 +64,10 @@ pub struct Invoke {
 pub struct CallOptions {
     /// The function to call with numbers [default: run the module as a WASI command]
     #[arg(long, value_name = "NAME")]
-    pub export: Option<String>,
+    export: Option<String>,
     /// The function's numbers, or the command's arguments
     #[arg(last = true)]
-    pub args: Vec<String>,
+    args: Vec<String>,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -81,53 +77,34 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
+impl Command {
+    pub fn stdout_is_data(&self) -> bool {
+        matches!(self, Self::Invoke(_))
+    }
+}
+
 impl Pack {
     fn run(self) -> Result<()> {
-        let module = self.module()?;
-        let (id, package_key) = self.key.load()?.new_package();
-        let (manufacturer, header) = self.recipient.resolve(id)?;
-        let enclave = self.recipient.function_enclave(&manufacturer)?;
-
-        let (fuel, package_key) = (self.fuel, (*package_key.expose()).into());
-        let workload = Workload { package_key, fuel, sealed_only: self.sealed_only, module };
-        let key = PayloadKey::new(random());
-        let encrypted =
-            aead::seal(key.expose(), &[], &workload).expect("the system supplies random numbers");
-        let payload = sealed::workload_payload(&enclave.enclavehash, &encrypted);
-        let body = Body::new(&key, &enclave, sealed::workload_purpose(&payload));
-        let authenticator = recipient::authenticator(&manufacturer, &header, &body)?;
-        files::write(&self.output, Access::Public, |out| {
-            Package::write_head(out, &authenticator)?;
-            out.write_all(&payload)
+        let function = Function::load(&self.wasm).map_err(|error| match &error {
+            developer::Error::Module(why) => {
+                Error::new(error.code(), format!("cannot pack {}: {why}", self.wasm.display()))
+            }
+            _ => error.into(),
         })?;
-        ui::mention(manufacturer.silicon);
-        inspect::header(&header).with("mrenclave", hex::encode(enclave.enclavehash)).print()
-    }
-
-    fn module(&self) -> Result<Vec<u8>> {
-        let unusable = |why: &dyn ToString| {
-            Failure::usage(format!("cannot pack {}: {}", self.wasm.display(), why.to_string()))
-        };
-        let bytes = files::read(&self.wasm, MAX_MODULE as u64)?;
-        let module = if self.wasm.extension().is_some_and(|end| end.eq_ignore_ascii_case("wat")) {
-            let text = str::from_utf8(&bytes).map_err(|_| unusable(&"it is not UTF-8 text"))?;
-            wat::parse_str(text.trim_start_matches('\u{feff}')).map_err(|error| unusable(&error))?
-        } else if bytes.starts_with(b"\0asm") {
-            bytes
-        } else {
-            return Err(files::wrong_kind(&self.wasm, &bytes, "a WebAssembly module"));
-        };
-        wasm::check(&module).map(|()| module).map_err(|why| unusable(&why))
+        let function = function.fuel(self.fuel).sealed_only(self.sealed_only);
+        let (developer, recipient) = (self.key.load()?, self.recipient.load()?);
+        let packed = developer.pack_function(&function, &recipient, &self.output);
+        pack::report(&packed.map_err(|error| self.recipient.explain(error))?)
     }
 }
 
 impl Invoke {
     fn run(self) -> Result<()> {
-        let package = files::read_marked(&self.package, &Package::MAGIC, Package::MAX_FUNCTION)?;
-        inspect::package(&self.package, &package)?.expect_function(&self.package)?;
+        let package = PackageFile::load_within(&self.package, Package::MAX_FUNCTION)?;
+        package.function()?;
         let order = match (self.sealed, self.nonce) {
             (Some(file), _) => {
-                Order::Sealed(files::read(&file, (MAX_STREAM + 2 * MAX_ARGUMENTS) as u64)?)
+                Order::Sealed(disk::read(&file, (MAX_STREAM + 2 * MAX_ARGUMENTS) as u64)?)
             }
             (None, Some(nonce)) => Order::ForNonce(self.call.with_input(None)?, nonce.into()),
             (None, None) => Order::Plain(self.call.with_input(None)?),
@@ -136,31 +113,33 @@ impl Invoke {
         if !is_plain {
             ui::refuse_terminal()?;
         }
-        let command = control::Command::Invoke { package, order, tenant: self.tenant };
-        let answer: Vec<u8> = Daemon::connect(&self.host.open()?)?.ask(&command)?;
+        let request =
+            launch::request::Invoke { package: package.into_bytes(), order, tenant: self.tenant };
+        let answer = self.host.open()?.connect()?.ask(request)?;
         if !is_plain {
             return ui::write(&answer);
         }
-        report(host::plain_outcome(&answer)?, ui::write)
+        report(launch::function::plain_outcome(&answer)?, ui::write)
     }
 }
 
 impl CallOptions {
+    pub fn is_empty(&self) -> bool {
+        self.export.is_none() && self.args.is_empty()
+    }
+
     /// A command gets standard input, unless that is a terminal. A function of numbers waits for none.
     pub fn with_input(self, file: Option<PathBuf>) -> Result<Call> {
-        let mut stdin = file
-            .as_ref()
-            .map(|file| files::read(file, MAX_STREAM as u64))
-            .transpose()?
-            .unwrap_or_default();
-        if file.is_none() && self.export.is_none() && !io::stdin().is_terminal() {
+        let mut stdin = Vec::new();
+        if let Some(file) = file {
+            stdin = disk::read(&file, MAX_STREAM as u64)?;
+        } else if self.export.is_none() && !io::stdin().is_terminal() {
             let read = io::stdin().take(MAX_STREAM as u64 + 1).read_to_end(&mut stdin);
-            read.map_err(|error| {
-                Failure::environment(format!("cannot read standard input: {error}"))
-            })?;
+            read.map_err(|why| Error::new(Code::Io, format!("cannot read standard input: {why}")))?;
         }
         let call = Call { export: self.export, args: self.args, stdin };
-        host::check_limits(call.is_within_limits()).map(|()| call)
+        launch::function::check_limits(call.is_within_limits())?;
+        Ok(call)
     }
 }
 
@@ -168,5 +147,5 @@ impl CallOptions {
 pub fn report(outcome: Outcome, print: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
     let _ = io::Write::write_all(&mut io::stderr(), &outcome.stderr);
     print(&outcome.stdout)?;
-    outcome.fault.map_or(Ok(()), |fault| Err(host::explain_fault(fault)))
+    outcome.fault.map_or(Ok(()), |fault| Err(launch::Error::Function(fault).into()))
 }

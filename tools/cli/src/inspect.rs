@@ -2,17 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use encryptor::{Package, PayloadKind};
-use files::time::{show, show_seconds};
-use files::{Card, Document, Failure, ManufacturerFile, Result};
-use image::{SignedImage, sigstruct};
+use developer::{Developer, Signature};
+use disk::FileKind;
+use documents::time::{show, show_seconds};
+use documents::{Card, Document, Published};
+use encryptor::{Contents, Package, PackageError, PackageFile, Payload};
+use failure::Code;
+use format::{Unreadable, Version};
+use image::SignedImage;
 use protocol::authenticator::Header;
 use protocol::{Firmware, Provider, Silicon, Target};
-use sgx_isa::{AttributesFlags, Sigstruct};
 
-use crate::developer::{HASH_KEY, read_key};
+use crate::error::{Error, Result};
 use crate::keygen;
 use crate::ui::{self, Facts};
+
+const WANTED: &str = "a package, card, manufacturer file, signing key or SIGSTRUCT";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,137 +26,102 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { file }: Arguments) -> Result<()> {
-    let start = files::read_start(&file, 8)?;
-    let kind = |kind: &str| Facts::default().with("kind", kind);
-    let facts = if start == Package::MAGIC {
-        let bytes = read_to_describe(&file)?;
-        let Parsed { parts, payload } = package(&file, &bytes)?;
-        ui::mention(parts.header.identity.manufacturer.silicon);
-        match payload {
-            Payload::Program(signed) => {
-                kind("package").and(header(&parts.header)).and(enclave(&signed))
-            }
-            Payload::Function { enclave } => {
-                kind("function").and(header(&parts.header)).with("mrenclave", hex::encode(enclave))
-            }
-            Payload::Input => kind("input").and(header(&parts.header)),
-        }
-    } else if start == SignedImage::MAGIC {
-        let bytes = files::read(&file, Package::MAX_SIZE)?;
-        kind("enclave")
-            .and(enclave(&SignedImage::parse(&bytes).map_err(|error| damaged(&file, error))?))
-    } else {
-        small_file(&file, kind)?
+    let (facts, version) = match FileKind::of(&disk::read_start(&file, 8)?) {
+        Some(FileKind::Package) => package(&file)?,
+        Some(FileKind::SignedEnclave) => signed_enclave(&file)?,
+        _ => small_file(&file)?,
     };
-    facts.print()
+    let version = version.map(|Version(number)| number);
+    if ui::wants_json() { facts.with("format_version", version) } else { facts }.print()
 }
 
-fn small_file(file: &Path, kind: impl Fn(&str) -> Facts) -> Result<Facts> {
-    let bytes = zeroize::Zeroizing::new(files::read_start(file, 1 << 20)?);
-    if let Some(signed) = sigstruct::parse(&bytes) {
-        return Ok(kind("sigstruct").and(signature(&signed, &[], signed.enclavehash)));
-    }
-    match files::describe(&bytes).as_deref() {
-        Some("a card file") => {
-            let card = Card::load(file)?;
-            ui::mention(card.silicon);
-            let facts =
-                kind("card").and(silicon(card.silicon)).with("manufacturer", card.manufacturer);
-            Ok(facts
-                .and(place(&card.provider(), card.firmware, &card.target()))
-                .with("cpu", card.cpu))
+/// What a file says, and the version of its format if that is one of ours.
+type Description = (Facts, Option<Version>);
+
+fn package(path: &Path) -> Result<Description> {
+    let file = PackageFile::load_to_describe(path)?;
+    let Contents { package, payload, versions, .. } = file.contents()?;
+    ui::mention(package.header.identity.manufacturer.silicon);
+    let header = header(&package.header);
+    let facts = match &payload {
+        Payload::Program(signed) => kind("package").and(header).and(enclave(signed)),
+        Payload::Function { enclave } => {
+            kind("function").and(header).with("mrenclave", hex::encode(enclave))
         }
-        Some("a manufacturer file") => {
-            let manufacturer = ManufacturerFile::read(file)?;
-            ui::mention(manufacturer.silicon);
-            Ok(kind("manufacturer")
-                .and(silicon(manufacturer.silicon))
-                .with("manufacturer", manufacturer.id().fingerprint)
-                .with("origin", show(manufacturer.schedule.origin))
-                .with("major_period", show_seconds(manufacturer.schedule.major.seconds()))
-                .with("server_key", manufacturer.server_key)
-                .with("mrsigner", manufacturer.mrsigner))
-        }
-        Some(HASH_KEY | "a PEM file") => Ok(kind("key").and(keygen::describe(&read_key(file)?)?)),
-        Some("a SIGSTRUCT") => {
-            Err(Failure::usage(format!("{} is a damaged SIGSTRUCT", file.display())))
-        }
-        Some(_) => Err(files::wrong_kind(file, &bytes, WANTED)),
-        None => Err(Failure::usage(format!(
-            "{} is not {WANTED}. Read as text: {}",
-            file.display(),
-            files::why_not_a_document(&bytes)
-        ))),
-    }
-}
-
-const WANTED: &str = "a package, card, manufacturer file, signing key or SIGSTRUCT";
-
-/// A file that has an authenticator.
-pub struct Parsed<'a> {
-    pub parts: Package<'a>,
-    pub payload: Payload<'a>,
-}
-
-pub enum Payload<'a> {
-    Program(SignedImage<'a>),
-    Function { enclave: [u8; 32] },
-    Input,
-}
-
-/// The whole file, or just the start of a sealed input, which may be of any length.
-fn read_to_describe(path: &Path) -> Result<Vec<u8>> {
-    let start = files::read_start(path, 2 * Package::MAX_HEAD)?;
-    match Package::parse(&start).map(|package| package.kind()) {
-        Ok(Some(PayloadKind::Input)) => Ok(start),
-        _ => read_package(path),
-    }
-}
-
-/// What [`package`] needs of a file.
-pub fn read_package(path: &Path) -> Result<Vec<u8>> {
-    files::read_marked(path, &Package::MAGIC, Package::MAX_SIZE)
-}
-
-/// Parses the package or sealed input that `path` holds.
-pub fn package<'a>(path: &Path, bytes: &'a [u8]) -> Result<Parsed<'a>> {
-    if !bytes.starts_with(&Package::MAGIC) {
-        let what = files::wrong_kind(path, bytes, "a package");
-        return Err(Failure::usage(format!("{what}; `bellerophon pack` makes one")));
-    }
-    let parts = Package::parse(bytes).map_err(|error| damaged(path, error))?;
-    let payload = match parts.kind() {
-        Some(PayloadKind::Function) => Payload::Function {
-            enclave: sealed::split_workload(parts.payload).map_err(|error| damaged(path, error))?.0,
-        },
-        Some(PayloadKind::Input) => Payload::Input,
-        _ => Payload::Program(parts.enclave().map_err(|error| damaged(path, error))?),
+        Payload::Input => kind("input").and(header),
+        _ => kind("package").and(header),
     };
-    Ok(Parsed { parts, payload })
+    Ok((facts, Some(versions.package)))
 }
 
-impl Parsed<'_> {
-    pub fn expect_function(&self, path: &Path) -> Result<()> {
-        matches!(self.payload, Payload::Function { .. })
-            .then_some(())
-            .ok_or_else(|| self.not(path, "a function package"))
+fn signed_enclave(path: &Path) -> Result<Description> {
+    let bytes = disk::read(path, Package::MAX_SIZE)?;
+    let version = SignedImage::version(&bytes);
+    if let Err(Unreadable::Newer(newer)) = version {
+        return Err(disk::Error::Newer { path: path.into(), newer }.into());
     }
-
-    /// Says that this is not what was `wanted`, and what to do with it.
-    pub fn not(&self, path: &Path, wanted: &str) -> Failure {
-        let (what, command) = match self.payload {
-            Payload::Program(_) => ("a program's package", "`bellerophon run` launches it"),
-            Payload::Function { .. } => {
-                ("a function package", "`bellerophon function invoke` calls it")
-            }
-            Payload::Input => ("a sealed input", "its package reads it"),
-        };
-        Failure::usage(format!("{} is {what}, not {wanted}; {command}", path.display()))
-    }
+    let signed = SignedImage::parse(&bytes)
+        .map_err(|why| PackageError::Damaged { path: path.into(), why: why.to_string() })?;
+    Ok((kind("enclave").and(enclave(&signed)), version.ok()))
 }
 
-fn damaged(path: &Path, error: impl std::fmt::Display) -> Failure {
-    Failure::usage(format!("cannot use {}: {error}. Get the file again", path.display()))
+fn small_file(path: &Path) -> Result<Description> {
+    let bytes = zeroize::Zeroizing::new(disk::read_start(path, 1 << 20)?);
+    if let Some(signed) = Signature::of_sigstruct(&bytes) {
+        return Ok((kind("sigstruct").and(signature(signed)), None));
+    }
+    let name = path.display();
+    let facts = match FileKind::of(&bytes) {
+        Some(found) if found == FileKind::document::<Card>() => card(&Card::load(path)?),
+        Some(FileKind::Document(found)) if found == "manufacturer" => {
+            manufacturer(&Published::load(path)?)
+        }
+        Some(found) if found == FileKind::Pem || found == surname::HashKey::file_kind() => {
+            kind("key").and(keygen::describe(&Developer::load(path)?)?)
+        }
+        Some(FileKind::Sigstruct) => {
+            return Err(Error::new(Code::Malformed, format!("{name} is a damaged SIGSTRUCT")));
+        }
+        Some(_) => return Err(disk::Error::wrong_kind(path, &bytes, WANTED).into()),
+        None => {
+            let why = disk::why_not_a_document(&bytes);
+            let message = format!("{name} is not {WANTED}. Read as text: {why}");
+            return Err(Error::new(Code::WrongKind, message));
+        }
+    };
+    Ok((facts, document_version(&bytes)))
+}
+
+fn document_version(bytes: &[u8]) -> Option<Version> {
+    #[derive(serde::Deserialize)]
+    struct AnyDocument {
+        version: u8,
+    }
+    toml::from_slice(bytes).ok().map(|AnyDocument { version }| Version(version))
+}
+
+fn card(card: &Card) -> Facts {
+    ui::mention(card.silicon);
+    kind("card")
+        .and(silicon(card.silicon))
+        .with("manufacturer", card.manufacturer)
+        .and(place(&card.provider(), card.firmware, &card.target()))
+        .with("cpu", card.cpu)
+}
+
+fn manufacturer(Published { manufacturer, .. }: &Published) -> Facts {
+    ui::mention(manufacturer.silicon);
+    kind("manufacturer")
+        .and(silicon(manufacturer.silicon))
+        .with("manufacturer", manufacturer.id().fingerprint)
+        .with("origin", show(manufacturer.schedule.origin))
+        .with("major_period", show_seconds(manufacturer.schedule.major.seconds()))
+        .with("server_key", manufacturer.server_key)
+        .with("mrsigner", manufacturer.mrsigner)
+}
+
+fn kind(kind: &str) -> Facts {
+    Facts::default().with("kind", kind)
 }
 
 /// What an authenticator claims.
@@ -177,20 +147,17 @@ pub fn place(provider: &Provider, firmware: Firmware, target: &Target) -> Facts 
         .with("target", target.to_string())
 }
 
-fn enclave(SignedImage { image, sigstruct, token }: &SignedImage) -> Facts {
-    signature(sigstruct, token, image.mrenclave()).with("enclave_bytes", image.size())
+fn enclave(signed: &SignedImage) -> Facts {
+    signature(Signature::of_image(signed)).with("enclave_bytes", signed.image.size())
 }
 
-fn signature(signed: &Sigstruct, token: &[u8], mrenclave: [u8; 32]) -> Facts {
+fn signature(signature: Signature) -> Facts {
     Facts::default()
-        .with("mrenclave", hex::encode(mrenclave))
-        .with("mrsigner", hex::encode(sigstruct::mrsigner(signed)))
-        .with("scheme", keygen::scheme_name(sigstruct::strength(signed)))
-        .with("product", signed.isvprodid)
-        .with("version", signed.isvsvn)
-        .with("debug", signed.attributes.flags.contains(AttributesFlags::DEBUG))
-        .with(
-            "signature_valid",
-            signed.enclavehash == mrenclave && sigstruct::verify(signed, token).is_ok(),
-        )
+        .with("mrenclave", hex::encode(signature.mrenclave))
+        .with("mrsigner", hex::encode(signature.mrsigner))
+        .with("scheme", signature.scheme.name())
+        .with("product", signature.product)
+        .with("version", signature.version)
+        .with("debug", signature.debug)
+        .with("signature_valid", signature.is_valid)
 }

@@ -4,15 +4,14 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use files::{Access, Failure, Result};
-use protocol::authenticator::Body;
-use protocol::function::{MAX_MESSAGE, Witnessed};
-use protocol::wire;
-use sealed::{Binding, Envelope};
+use developer::{Answers, Silicon, Witnessed};
+use disk::{Access, FileKind};
+use encryptor::{PackageError, PackageFile, Payload, PayloadKind};
+use failure::Code;
 
-use crate::developer::{KeyOption, random};
+use crate::developer::KeyOption;
+use crate::error::{Error, Result};
 use crate::function::{self, CallOptions};
-use crate::inspect::{self, Payload};
 use crate::{recipient, ui};
 
 #[derive(clap::Args)]
@@ -56,105 +55,78 @@ pub struct Open {
 }
 
 impl Seal {
+    pub fn stdout_is_data(&self) -> bool {
+        self.output.is_none()
+    }
+
     pub fn run(self) -> Result<()> {
-        let bytes = inspect::read_package(&self.package)?;
-        let package = inspect::package(&self.package, &bytes)?;
-        let theirs = &package.parts.header;
+        let package = PackageFile::load(&self.package)?;
+        let is_function = matches!(package.contents()?.payload, Payload::Function { .. });
         let developer = self.key.load()?;
-        let package_key = developer.package_key(&theirs.package)?;
-        let (manufacturer, header) = self.recipient.resolve(theirs.package)?;
-        if manufacturer.id() != theirs.identity.manufacturer {
-            return Err(Failure::refused(
-                "the package is for another manufacturer than that file's",
-            ));
-        }
+        developer.check_own(&package)?;
+        let recipient = self.recipient.load()?;
+        let silicon = recipient.identity().manufacturer.silicon;
 
-        let (enclave, above, mut source): (_, _, Box<dyn Read>) = match package.payload {
-            Payload::Program(_) if self.call.export.is_some() || !self.call.args.is_empty() => {
-                return Err(Failure::usage(
+        if !is_function && self.call.is_empty() {
+            let prepared = developer.prepare_input(&package, &recipient)?;
+            let input = source(self.input.as_deref())?;
+            return deliver_sealed(self.output.as_deref(), silicon, |out| {
+                prepared.seal(input, out)
+            });
+        }
+        let prepared =
+            developer.prepare_call(&package, &recipient).map_err(|error| match error {
+                developer::Error::Package(PackageError::OtherPayload {
+                    found: PayloadKind::Program,
+                    ..
+                }) => Error::usage(
                     "only a function's call has an export and arguments; a program reads its input",
-                ));
-            }
-            // The enclave that the SIGSTRUCT describes would get the input's κ.
-            Payload::Program(signed) if !developer.packed(&signed) => {
-                return Err(Failure::refused(
-                    "the package's image is not signed as `pack` signed it; use your own copy of the package",
-                ));
-            }
-            Payload::Program(signed) => (
-                signed.sigstruct.clone(),
-                signed.sigstruct.enclavehash,
-                source(self.input.as_deref())?,
-            ),
-            Payload::Function { enclave } => {
-                let published = self.recipient.function_enclave(&manufacturer)?;
-                if published.enclavehash != enclave {
-                    return Err(Failure::refused(
-                        "the package is for another function enclave than that manufacturer file's; \
-                         use the file that you packed it with, or pack it again",
-                    ));
-                }
-                let call = wire::encode(&self.call.with_input(self.input)?);
-                let above = sealed::workload_purpose(package.parts.payload).0;
-                (published, above, Box::new(io::Cursor::new(call)))
-            }
-            Payload::Input => return Err(package.not(&self.package, "a package")),
-        };
-        let mut envelope = Envelope { authenticator: Vec::new(), salt: random() };
-        let key = developer.input_key(&envelope);
-        let body = Body::new(&key, &enclave, envelope.purpose(&above));
-        envelope.authenticator = recipient::authenticator(&manufacturer, &header, &body)?;
-
-        ui::mention(manufacturer.silicon);
-        if self.output.is_none() {
-            ui::refuse_terminal()?;
-        }
-        let seal = |out: &mut dyn Write| {
-            let mut stream = envelope.seal(&key, &package_key, out)?;
-            io::copy(&mut source, &mut stream)?;
-            stream.finish().map(drop)
-        };
-        ui::progress("Sealing", || deliver(self.output.as_deref(), Access::Public, seal))
+                ),
+                other => self.recipient.explain(other),
+            })?;
+        let sealed = prepared.seal(&self.call.with_input(self.input)?)?;
+        deliver_sealed(self.output.as_deref(), silicon, |out| out.write_all(&sealed))
     }
 }
 
 impl Open {
-    pub fn run(self) -> Result<()> {
-        let bytes = inspect::read_package(&self.package)?;
-        let package = inspect::package(&self.package, &bytes)?;
-        ui::mention(package.parts.header.identity.manufacturer.silicon);
-        let developer = self.key.load()?;
-        let key = developer.package_key(&package.parts.header.package)?;
-        let binding = match &self.answers {
-            Some(path) => {
-                let input = Envelope::read(&mut source(Some(path))?)
-                    .map_err(|error| unusable(Some(path), "a sealed input", error))?;
-                input.binding(&developer.input_key(&input))
-            }
-            None => Binding::nonce(self.nonce.as_deref().unwrap_or_default().as_bytes()),
-        };
-        let mut result = key
-            .open_result(&binding, source(self.result.as_deref())?)
-            .map_err(|error| unusable(self.result.as_deref(), "a sealed result", error))?;
-        let refused = || {
-            Failure::refused(
-                "the result does not open: it was cut or changed, or answers another package, input or nonce",
-            )
-        };
+    pub fn stdout_is_data(&self) -> bool {
+        self.output.is_none()
+    }
 
-        if !matches!(package.payload, Payload::Function { .. }) {
-            let mut forged = false;
-            let copied = deliver(self.output.as_deref(), Access::Private, |out| {
-                io::copy(&mut result, out)
-                    .map(drop)
-                    .inspect_err(|error| forged = error.kind() == ErrorKind::InvalidData)
-            });
-            return if forged { Err(refused()) } else { copied };
+    pub fn run(self) -> Result<()> {
+        let package = PackageFile::load(&self.package)?;
+        let contents = package.contents()?;
+        ui::mention(contents.package.header.identity.manufacturer.silicon);
+        let developer = self.key.load()?;
+        developer.check_own(&package)?;
+        let answers = match self.answers.as_deref() {
+            path @ Some(_) => {
+                Answers::input(source(path)?).map_err(|error| explain(error, path))?
+            }
+            None => Answers::nonce(self.nonce.as_deref().unwrap_or_default()),
+        };
+        let sealed = source(self.result.as_deref())?;
+        let explain = |error| explain(error, self.result.as_deref());
+        if let Payload::Function { .. } = contents.payload {
+            self.report_call(developer.open_call(&package, answers, sealed).map_err(explain)?)
+        } else {
+            self.copy(developer.open(&package, answers, sealed).map_err(explain)?)
         }
-        let mut whole = Vec::new();
-        result.take(MAX_MESSAGE as u64).read_to_end(&mut whole).map_err(|_| refused())?;
-        let Witnessed { export, args, stdin_sha256, outcome } =
-            wire::decode(&whole).ok_or_else(refused)?;
+    }
+
+    fn copy(&self, mut result: impl Read) -> Result<()> {
+        let mut forged = false;
+        let copied = deliver(self.output.as_deref(), Access::Private, |out| {
+            io::copy(&mut result, out)
+                .map(drop)
+                .inspect_err(|error| forged = error.kind() == ErrorKind::InvalidData)
+        });
+        if forged { Err(developer::Error::ForgedResult.into()) } else { copied }
+    }
+
+    fn report_call(&self, witnessed: Witnessed) -> Result<()> {
+        let Witnessed { export, args, stdin_sha256, outcome } = witnessed;
         if self.nonce.is_some() {
             let (export, stdin) = (export.unwrap_or("_start".into()), hex::encode(stdin_sha256));
             ui::tell(format_args!(
@@ -164,31 +136,55 @@ impl Open {
         // A failed call leaves an existing file as it was.
         let output = self.output.as_deref().filter(|_| outcome.fault.is_none());
         function::report(outcome, |printed| {
+            if output.is_none() && ui::wants_json() && !self.stdout_is_data() {
+                // Standard output is kept for the failure's JSON.
+                let _ = io::stderr().write_all(printed);
+                return Ok(());
+            }
             deliver(output, Access::Private, |out| out.write_all(printed))
         })
     }
 }
 
-/// Says what a file is, if it is another of ours; and otherwise why it is not what was `wanted`.
-fn unusable(path: Option<&Path>, wanted: &str, why: io::Error) -> Failure {
-    let start = path.filter(|path| path.is_file()).map(|path| files::read_start(path, 1 << 20));
-    let found = start.and_then(|start| files::describe(&start.ok()?)).filter(|it| it != wanted);
-    let name = path.unwrap_or(Path::new("the input")).display();
-    Failure::usage(match found {
-        Some(found) => format!("{name} is {found}, not {wanted}"),
-        None => format!("{name} is not {wanted}: {why}"),
-    })
+/// Names the file that should be a sealed input or result, and says what it is if it is another of ours.
+fn explain(error: developer::Error, path: Option<&Path>) -> Error {
+    let name = path.unwrap_or(Path::new("the input"));
+    let (wanted, own_kind, why) = match error {
+        developer::Error::NotAnInput(why) => ("a sealed input", None, why),
+        developer::Error::NotAResult(why) => ("a sealed result", Some(FileKind::SealedResult), why),
+        developer::Error::Newer(newer) => {
+            return disk::Error::Newer { path: name.into(), newer }.into();
+        }
+        other => return other.into(),
+    };
+    let start = path.filter(|path| path.is_file()).map(|path| disk::read_start(path, 1 << 20));
+    let found = start.and_then(|start| FileKind::of(&start.ok()?));
+    let name = name.display();
+    match found.filter(|found| Some(found) != own_kind.as_ref()) {
+        Some(found) => Error::new(Code::WrongKind, format!("{name} is {found}, not {wanted}")),
+        None => Error::new(Code::Malformed, format!("{name} is not {wanted}: {why}")),
+    }
 }
 
 fn source(path: Option<&Path>) -> Result<Box<dyn Read>> {
     let Some(path) = path else { return Ok(Box::new(io::stdin().lock())) };
-    // This names a file that is absent, or a folder, as any other command does.
-    if !path.metadata().is_ok_and(|file| !file.is_dir()) {
-        files::read_start(path, 1)?;
+    // A folder opens, and fails only when it is read.
+    if path.is_dir() {
+        disk::read_start(path, 1)?;
     }
-    let file = File::open(path)
-        .map_err(|error| Failure::environment(format!("cannot read {}: {error}", path.display())));
-    Ok(Box::new(file?))
+    Ok(Box::new(File::open(path).map_err(disk::Error::io("read", path))?))
+}
+
+fn deliver_sealed(
+    path: Option<&Path>,
+    silicon: Silicon,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    ui::mention(silicon);
+    if path.is_none() {
+        ui::refuse_terminal()?;
+    }
+    ui::progress("Sealing", || deliver(path, Access::Public, fill))
 }
 
 fn deliver(
@@ -196,8 +192,8 @@ fn deliver(
     access: Access,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    match path.inspect(|path| files::sweep(path)) {
-        Some(path) => files::write(path, access, fill),
+    match path.inspect(|path| disk::sweep(path)) {
+        Some(path) => Ok(disk::write(path, access, fill)?),
         None => ui::to_stdout(fill),
     }
 }

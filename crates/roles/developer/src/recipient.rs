@@ -1,0 +1,116 @@
+//! Whom a package or an input is for, and until when.
+
+use documents::{Card, Published};
+use image::sigstruct;
+use protocol::authenticator::{Authenticator, Body, Header};
+use protocol::{Bytes, Identity, Major, Target, Timestamp};
+use sgx_isa::Sigstruct;
+
+use crate::{Error, NamedBy, Result};
+
+/// A machine or pool that meets the developer's [`Terms`], and the time for which it may have a key.
+#[derive(Clone)]
+pub struct Recipient {
+    published: Published,
+    identity: Identity,
+    major: Major,
+    expires: Timestamp,
+}
+
+/// What a developer chooses about a [`Recipient`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Terms {
+    /// Until when it can open what it is sent. This is rounded up to the end of a minor epoch.
+    pub expires: Timestamp,
+    /// Opens it on every machine of the card's provider and firmware. Any one, broken into, exposes it.
+    pub any_machine: bool,
+    /// What the card must say.
+    pub pins: Pins,
+}
+
+/// What a card or a receipt must say of its machine. By default, nothing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pins {
+    /// The fingerprint of its provider.
+    pub provider: Option<[u8; 32]>,
+    /// The lowest firmware level that it may have.
+    pub min_firmware: u32,
+}
+
+impl Recipient {
+    /// Checks `card` against its manufacturer and `terms`.
+    ///
+    /// What is made for the recipient belongs to the major epoch of `now`, so do not keep one for long.
+    pub fn new(published: &Published, card: &Card, terms: &Terms, now: Timestamp) -> Result<Self> {
+        let mut identity = card.identity_under(published.manufacturer.id())?;
+        if terms.any_machine {
+            identity.target = Target::AnyMachine;
+        }
+        terms.pins.check(NamedBy::Card, &identity)?;
+        if terms.expires <= now {
+            return Err(Error::ExpiryPassed { expires: terms.expires, now });
+        }
+        // Keys are erased a whole minor epoch at a time.
+        let expires = identity.calendar().minor_end(terms.expires.minus(1));
+        let major = identity.manufacturer.schedule.major_at(now);
+        Ok(Self { published: published.clone(), identity, major, expires })
+    }
+
+    /// The machine, machines or pool. Its manufacturer says whether their CPUs are real.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub(crate) fn header(&self, package: Bytes<32>) -> Header {
+        Header {
+            identity: self.identity.clone(),
+            major: self.major,
+            expires: self.expires,
+            package,
+        }
+    }
+
+    /// Encrypts `body` to this recipient.
+    pub(crate) fn authenticator(&self, package: Bytes<32>, body: &Body) -> Result<Vec<u8>> {
+        Authenticator::seal(&self.published.manufacturer.params, &self.header(package), body)
+            .map_err(|_| Error::ShallowParameters)
+    }
+
+    /// MRSIGNER of the enclaves that a program's stub is to trust.
+    pub(crate) fn manufacturer_mrsigner(&self) -> [u8; 32] {
+        self.published.manufacturer.mrsigner.0
+    }
+
+    /// The function enclave that the manufacturer publishes.
+    pub(crate) fn function_enclave(&self) -> Result<Box<Sigstruct>> {
+        let Published { manufacturer, function_enclave, .. } = &self.published;
+        let named = sigstruct::parse(function_enclave).ok_or(Error::NoFunctionEnclave)?;
+        // The authenticator pins this author, so no enclave that it did not sign can get the key.
+        if sigstruct::mrsigner(&named) != manufacturer.function_mrsigner.0 {
+            return Err(Error::ForeignFunctionEnclave);
+        }
+        Ok(named)
+    }
+}
+
+impl Terms {
+    /// For the card's own machine or pool, with nothing pinned.
+    pub fn until(expires: Timestamp) -> Self {
+        Self { expires, any_machine: false, pins: Pins::default() }
+    }
+}
+
+impl Pins {
+    pub(crate) fn check(&self, named_by: NamedBy, identity: &Identity) -> Result<()> {
+        let (provider, firmware) = (identity.provider.fingerprint(), identity.firmware);
+        if self.provider.is_some_and(|pinned| pinned != provider.0) {
+            return Err(Error::OtherProvider { named_by, provider });
+        }
+        if firmware.0 < self.min_firmware {
+            return Err(Error::OldFirmware { named_by, firmware, minimum: self.min_firmware });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+use protocol::{Bytes, Major};
+
+use crate::*;
+
+fn under(change: impl FnOnce(&mut Terms)) -> Result<Recipient> {
+    let mut terms = Terms::until(now().plus(1));
+    change(&mut terms);
+    Recipient::new(&published(), &card(), &terms, now())
+}
+
+fn pack_for(recipient: &Recipient) -> Result<Packed> {
+    let (dir, function) = (tempfile::tempdir().unwrap(), Function::from_text("(module)")?);
+    developer().pack_function(&function, recipient, dir.path().join("f.pkg"))
+}
+
+#[test]
+fn a_card_must_be_the_manufacturer_s_and_meet_the_pins() {
+    let foreign = Card { manufacturer: Bytes([0; 32]), ..card() };
+    refused!(
+        Recipient::new(&published(), &foreign, &Terms::until(now().plus(1)), now()),
+        Error::Document(documents::Error::OtherManufacturer { .. })
+    );
+    under(|terms| terms.pins.provider = Some(card().provider().fingerprint().0)).unwrap();
+    refused!(under(|terms| terms.pins.provider = Some([0; 32])), Error::OtherProvider { .. });
+    under(|terms| terms.pins.min_firmware = 1).unwrap();
+    refused!(under(|terms| terms.pins.min_firmware = 2), Error::OldFirmware { minimum: 2, .. });
+}
+
+#[test]
+fn only_the_terms_widen_a_card_to_any_machine() {
+    let target = |any| under(|terms| terms.any_machine = any).unwrap().identity().target.clone();
+    assert_eq!([false, true].map(target), [Target::Machine(card().cpu), Target::AnyMachine]);
+}
+
+#[test]
+fn an_expiry_lies_ahead_and_is_rounded_up_to_the_end_of_a_minor_epoch() {
+    refused!(under(|terms| terms.expires = now()), Error::ExpiryPassed { .. });
+    let minor = card().minor.seconds();
+    let end = published().manufacturer.schedule.origin.plus(minor);
+    for (asked, given) in [(now().plus(1), end), (end, end), (end.plus(1), end.plus(minor))] {
+        let header = pack_for(&under(|terms| terms.expires = asked).unwrap()).unwrap().header;
+        assert_eq!((header.major, header.expires), (Major(0), given));
+    }
+}
+
+#[test]
+fn a_function_goes_only_to_an_enclave_that_the_manufacturer_signed() {
+    let with = |sigstruct| pack_for(&recipient_under(|file| file.function_enclave = sigstruct));
+    refused!(with(Vec::new()), Error::NoFunctionEnclave);
+    let foreign = package("hello.pkg").program().unwrap().1.sigstruct;
+    refused!(with(AsRef::<[u8]>::as_ref(&*foreign).to_vec()), Error::ForeignFunctionEnclave);
+}
