@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use clock::{Clock, SystemClock};
-use launch::Host;
+use clock::{Clock, FileClock, Reading, SystemClock};
+use disk::Document;
+use launch::request::{Rotate, Socket, Trust};
+use launch::{Client, Host};
 use protocol::Timestamp;
 use tempfile::TempDir;
 use tpm_device::swtpm::Swtpm;
+
+const CLOCK: &str = "clock";
 
 /// A provisioned machine. Dropping it stops its TPM, and removes its files.
 pub struct Machine {
@@ -33,7 +37,8 @@ impl Machine {
         let _tpm = Swtpm::start(&at("hardware/machine-1/tpm")).unwrap();
         let mut host = Host::open(&at("machine-1")).unwrap();
         (host.config.servers, host.config.functions.http) = Default::default();
-        daemon::Daemon::start(host, Arc::new(SystemClock)).unwrap();
+        SystemClock.reading().save(&at(CLOCK)).unwrap();
+        daemon::Daemon::start(host, Arc::new(FileClock::open(&at(CLOCK)).unwrap())).unwrap();
         Self { _tpm, sandbox }
     }
 
@@ -44,6 +49,20 @@ impl Machine {
 
     /// The time by its clock.
     pub fn now(&self) -> Timestamp {
-        SystemClock.now()
+        self.reading().time
+    }
+
+    /// Moves its clock on, and has it erase what has expired. Its minor period is ten years.
+    pub fn pass_years(&self, years: u64) {
+        let (now, seconds) = (self.reading(), years * 365 * 86_400);
+        let later = Reading { time: now.time.plus(seconds), uptime: now.uptime + seconds, ..now };
+        later.save(&self.sandbox.path().join(CLOCK)).unwrap();
+        let mut admin =
+            Client::at(&Host::open(&self.dir()).unwrap(), Socket::Admin).unwrap().unwrap();
+        admin.ask(Rotate { trust: Trust::Clock }).unwrap();
+    }
+
+    fn reading(&self) -> Reading {
+        Reading::load(&self.sandbox.path().join(CLOCK)).unwrap()
     }
 }

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use files::{Failure, Result};
 use toolchain::Toolchain;
 
+use crate::error::{Error, Result};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -24,15 +24,15 @@ pub fn run(Arguments { crate_dir, bin, cargo }: Arguments) -> Result<()> {
     let shown = crate_dir.display();
     // From there, rustup picks the compiler that the crate asks for.
     if !crate_dir.join("Cargo.toml").is_file() || std::env::set_current_dir(&crate_dir).is_err() {
-        return Err(Failure::usage(format!(
+        return Err(Error::usage(format!(
             "{shown} is not a folder with a Cargo.toml; name the program's crate"
         )));
     }
-    let sgx = Toolchain::set_up().map_err(|error| Failure::environment(format!("{error:#}")))?;
+    let sgx = Toolchain::set_up().map_err(|error| Error::environment(format!("{error:#}")))?;
     let mut build = sgx.cargo("build", Path::new("."));
     build.args(bin.map(|name| format!("--bin={name}"))).args(cargo);
     let programs = toolchain::executables(&mut build).map_err(|error| {
-        Failure::usage(format!(
+        Error::usage(format!(
             "cannot build {shown} for SGX: {error:#}. An enclave has no files, processes or system libraries"
         ))
     })?;
@@ -41,8 +41,8 @@ pub fn run(Arguments { crate_dir, bin, cargo }: Arguments) -> Result<()> {
             ui::Facts::default().with("elf", elf.display().to_string()).print()
         }
         [elf] => ui::print(elf.display()),
-        [] => Err(Failure::usage(format!("{shown} has no program; it needs a src/main.rs"))),
-        _ => Err(Failure::usage(format!(
+        [] => Err(Error::usage(format!("{shown} has no program; it needs a src/main.rs"))),
+        _ => Err(Error::usage(format!(
             "{shown} has {} programs; choose one with --bin NAME",
             programs.len()
         ))),

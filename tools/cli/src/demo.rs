@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use files::{Access, Failure, Kind, Result};
+use disk::Access;
+use failure::Kind;
 
+use crate::error::{Error, Result};
 use crate::sandbox::{Lifetime, Options, Sandbox, bellerophon};
 use crate::ui::{self, print};
 
@@ -13,7 +15,7 @@ pub fn run() -> Result<()> {
     let scratch = tempfile::Builder::new()
         .prefix("bellerophon-demo-")
         .tempdir()
-        .map_err(Failure::environment)?;
+        .map_err(Error::environment)?;
     print(
         "Real SGX images on emulated CPUs, with swtpm. Emulation protects nothing from this computer.",
     )?;
@@ -27,7 +29,7 @@ pub fn run() -> Result<()> {
 
 fn tell_the_story(dir: &Path) -> Result<()> {
     let put = |name: &str, bytes: &[u8]| {
-        files::write(&dir.join(name), Access::Private, |out| out.write_all(bytes))
+        disk::write(&dir.join(name), Access::Private, |out| out.write_all(bytes))
     };
     put("hello", images::HELLO)?;
     put("token.txt", SECRET.as_bytes())?;
@@ -40,10 +42,10 @@ fn tell_the_story(dir: &Path) -> Result<()> {
     )?;
     let pack = "pack hello --manufacturer manufacturer.toml --for machine-1/card.toml --secret token=token.txt -o hello.pkg";
     step(dir, pack, None)?;
-    let mut package = files::read(&dir.join("hello.pkg"), encryptor::Package::MAX_SIZE)?;
+    let mut package = disk::read(&dir.join("hello.pkg"), encryptor::Package::MAX_SIZE)?;
     for text in [SECRET, "My secret token"] {
         if package.windows(text.len()).any(|window| window == text.as_bytes()) {
-            return Err(Failure::environment(format!("the package shows {text:?} in clear")));
+            return Err(Error::environment(format!("the package shows {text:?} in clear")));
         }
     }
     print(format_args!(
@@ -70,11 +72,11 @@ fn step(dir: &Path, command: &str, expected: Option<Kind>) -> Result<String> {
     let mut program = bellerophon(&command.split(' ').collect::<Vec<_>>())?;
     // The demo's signing key goes with its sandbox.
     program.current_dir(dir).env("XDG_CONFIG_HOME", dir);
-    let output = ui::progress("", || program.output()).map_err(Failure::environment)?;
+    let output = ui::progress("", || program.output()).map_err(Error::environment)?;
     let said = if output.status.success() { output.stdout } else { output.stderr };
     let last_line = String::from_utf8_lossy(&said).lines().last().unwrap_or_default().to_owned();
     if output.status.code() != Some(expected.map_or(0, |kind| kind as i32)) {
-        return Err(Failure::environment(format!(
+        return Err(Error::environment(format!(
             "that step ended with {}: {last_line}",
             output.status
         )));

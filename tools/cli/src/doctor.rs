@@ -3,13 +3,16 @@
 mod findings;
 mod machine;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
-use files::{Failure, Result};
-use host::Folder;
+use failure::Code;
+use format::{Format, Unreadable};
+use launch::Host;
 use serde::Deserialize;
 
+use crate::error::{Error, Result};
 use crate::ui::{self, Facts};
 use findings::{Finding, Status};
 use machine::Machine;
@@ -29,22 +32,27 @@ pub struct Arguments {
 
 #[derive(Deserialize)]
 struct Record {
-    version: u32,
     machine: Machine,
 }
 
-const VERSION: u32 = 1;
+/// All that a record of any version has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+const RECORD: Format = Format::new("doctor's record", 1);
 
 pub fn run(Arguments { host, servers, from }: Arguments) -> Result<()> {
     let machine = match from {
         Some(path) => recorded(&path)?,
-        None => Machine::this(host.as_deref().map(Folder::open).transpose()?.as_ref(), servers)?,
+        None => Machine::this(host.as_deref().map(Host::open).transpose()?.as_ref(), servers)?,
     };
     let cpu = toolchain::Cpu::configured();
     let (findings, works) = (findings::of(&machine, &cpu), findings::what_works(&machine, &cpu));
     let ready = findings.iter().all(|finding| finding.status != Status::Problem);
     if ui::wants_json() {
-        let report = Facts::default().with("version", VERSION).with("ready", ready);
+        let report = Facts::default().with("version", RECORD.latest.0).with("ready", ready);
         report.with("findings", findings).with("works", works).with("machine", machine).print()?;
     } else {
         findings.iter().try_for_each(show)?;
@@ -52,21 +60,23 @@ pub fn run(Arguments { host, servers, from }: Arguments) -> Result<()> {
             ui::print(format_args!("\nThese work here all the same:\n- {}", works.join("\n- ")))?;
         }
     }
-    ready.then_some(()).ok_or(Failure::environment("this machine cannot serve as a host"))
+    ready.then_some(()).ok_or(Error::environment("this machine cannot serve as a host"))
 }
 
 fn recorded(path: &Path) -> Result<Machine> {
     const WANTED: &str = "the output of `doctor --json`";
-    let bytes = files::read(path, 1 << 20)?;
+    let bytes = disk::read(path, 1 << 20)?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    match serde_json::from_slice(json) {
-        Ok(Record { version: VERSION, machine }) => Ok(machine),
-        Ok(_) => Err(Failure::usage(format!("{} is from a newer Bellerophon", path.display()))),
-        Err(error) => {
-            let what = files::wrong_kind(path, &bytes, WANTED);
-            Err(Failure::usage(format!("{what} in UTF-8: {error}")))
-        }
-    }
+    let unusable = |why: &dyn Display| {
+        let what = disk::Error::wrong_kind(path, &bytes, WANTED);
+        Error::new(Code::WrongKind, format_args!("{what} in UTF-8: {why}"))
+    };
+    let Versioned { version } = serde_json::from_slice(json).map_err(|why| unusable(&why))?;
+    RECORD.accept(version).map_err(|why| match why {
+        Unreadable::Newer(newer) => disk::Error::Newer { path: path.into(), newer }.into(),
+        Unreadable::Damaged => unusable(&why),
+    })?;
+    serde_json::from_slice(json).map(|Record { machine }| machine).map_err(|why| unusable(&why))
 }
 
 fn show(Finding { check, status, detail, remedy }: &Finding) -> Result<()> {

@@ -43,7 +43,9 @@ pub fn advice(code: Code) -> &'static str {
         Code::NeedsFuses => "; name one's fuses with --emulated-cpu",
         Code::NeedsRoots => "; name their roots with --roots",
         Code::NotAHost => ". Make one with `bellerophon host init`, or `bellerophon sandbox up`",
-        Code::NotEnclaves => "; name the folder that `bellerophon manufacturer sign-enclaves` wrote",
+        Code::NotEnclaves => {
+            "; name the folder that `bellerophon manufacturer sign-enclaves` wrote"
+        }
         Code::NoMembership => "; `bellerophon provider add` writes it",
         Code::NoFunctionEnclave => "; get the file that `manufacturer sign-enclaves` updated",
         Code::LevelTaken => ". With --reassign, its machines' packages stop opening",
@@ -81,7 +83,33 @@ macro_rules! advised {
     )*};
 }
 
-advised!(disk::Error, documents::Error, image::Error, surname::Error, provider::Error);
+advised!(disk::Error, documents::Error, image::Error, surname::Error);
+advised!(provider::Error, launch::Problem);
+
+impl From<launch::Error> for Error {
+    fn from(error: launch::Error) -> Self {
+        match error {
+            launch::Error::Package(error) => error.into(),
+            launch::Error::DaemonNotRunning(ref dir) => Self::new(
+                error.code(),
+                format_args!(
+                    "{error}. Start it with `bellerophon host serve --host {}`, or `bellerophon sandbox start`",
+                    dir.display()
+                ),
+            ),
+            error => Self::advised(&error),
+        }
+    }
+}
+
+impl From<daemon::Error> for Error {
+    fn from(error: daemon::Error) -> Self {
+        match error {
+            daemon::Error::Launch(error) => error.into(),
+            error => Self::advised(&error),
+        }
+    }
+}
 
 impl From<PackageError> for Error {
     fn from(error: PackageError) -> Self {

@@ -4,13 +4,18 @@ mod reissue;
 
 use std::path::{Path, PathBuf};
 
-use files::time::{now, show, show_seconds};
-use files::{Card, Document, Failure, Result};
-use host::control::{self, Daemon, Serving};
-use host::{Config, Folder, Functions, Machine, Report, Trust};
+use disk::Document;
+use documents::time::{show, show_seconds};
+use documents::{Card, Published};
+use failure::{Code, Coded};
+use launch::request::{
+    GetReport, GetServing, Provision, Report, Request, Rotate, Serving, StartOver, Trust,
+};
+use launch::{Config, Functions, Host};
 use protocol::enclave::Status;
 use tpm::Curve;
 
+use crate::error::{Error, Result};
 use crate::inspect;
 use crate::ui::{self, Facts};
 
@@ -99,35 +104,31 @@ pub struct Init {
 }
 
 impl HostOption {
-    pub fn open(&self) -> Result<Folder> {
-        Folder::open(&self.host).inspect(|folder| ui::mention(folder.silicon()))
+    pub fn open(&self) -> Result<Host> {
+        Ok(Host::open(&self.host).inspect(|host| ui::mention(host.silicon()))?)
     }
 }
 
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Init(arguments) => init(arguments),
-        Command::Provision { host, start_over } => {
-            let command =
-                if start_over { control::Command::StartOver } else { control::Command::Provision };
-            host.after("Provisioning", command)
-        }
+        Command::Provision { host, start_over: true } => host.after("Provisioning", StartOver),
+        Command::Provision { host, start_over: false } => host.after("Provisioning", Provision),
         Command::Rotate { host, accept_clock } => {
             let trust = if accept_clock { Trust::Clock } else { Trust::Uptime };
-            host.after("Rotating", control::Command::Rotate(trust))
+            host.after("Rotating", Rotate { trust })
         }
         Command::Reencrypt(package) => package.reencrypt(),
         Command::Balance { package, to } => package.balance(&to),
         Command::Status(host) => status(&host.open()?)?.print(),
         Command::Serve(host) => {
             ui::start_log();
-            host::daemon::serve(host.open()?)
+            Ok(daemon::serve(host.open()?, crate::clock())?)
         }
         Command::Card(host) => {
-            let Report { cpu, keys, problem } =
-                control::ask(&host.open()?, control::Command::Report)?;
-            let keys =
-                keys.ok_or(problem.unwrap_or(Failure::environment("this machine has no keys")))?;
+            let Report { cpu, keys, problem, .. } = ask(&host.open()?, GetReport)?;
+            let none = || Error::new(Code::NotProvisioned, "this machine has no keys");
+            let keys = keys.ok_or_else(|| problem.map_or_else(none, Error::from))?;
             let card = Card::new(&keys.identity, cpu);
             if ui::wants_json() {
                 ui::print_json(&card)
@@ -142,7 +143,7 @@ fn init(arguments: Init) -> Result<()> {
     let Init { host: HostOption { host: dir }, manufacturer, enclaves, servers, .. } = arguments;
     let emulated_cpu = arguments.emulated_cpu.map(|fuses| seen_from(&dir, fuses)).transpose()?;
     // Installing new enclaves keeps the settings that are not given.
-    let kept = Folder::open(&dir).map(|folder| folder.config).unwrap_or_default();
+    let kept = Host::open(&dir).map(|folder| folder.config).unwrap_or_default();
     let config = Config {
         servers,
         tpm: seen_from(&dir, arguments.tpm)?,
@@ -155,14 +156,14 @@ fn init(arguments: Init) -> Result<()> {
             ..kept.functions
         },
     };
-    let folder = Folder { dir, config };
+    let folder = Host { dir, config };
     ui::mention(folder.silicon());
     let curve = if arguments.p384 { Curve::P384 } else { Curve::P256 };
     let certificate =
-        arguments.ek_certificate.map(|path| server::read_certificate(&path)).transpose()?;
-    let enrolment = Machine::init(
+        arguments.ek_certificate.map(|path| ::manufacturer::read_certificate(&path)).transpose()?;
+    let enrolment = daemon::init(
         folder.clone(),
-        &manufacturer,
+        &Published::load(&manufacturer)?,
         &enclaves,
         curve,
         certificate.unwrap_or_default(),
@@ -171,7 +172,7 @@ fn init(arguments: Init) -> Result<()> {
         .with("cpu", enrolment.cpu)
         .with("cpusvn", enrolment.cpusvn)
         .with("isvsvn", enrolment.isvsvn)
-        .with("enrolment", folder.join(Folder::ENROLMENT).display().to_string())
+        .with("enrolment", folder.join(Host::ENROLMENT).display().to_string())
         .print()
 }
 
@@ -180,35 +181,39 @@ pub fn seen_from(dir: &Path, path: PathBuf) -> Result<PathBuf> {
     if path.is_absolute() {
         return Ok(path);
     }
-    files::create_dir(dir, files::Access::Public)?;
+    disk::create_dir(dir, disk::Access::Public)?;
     let real = |path: &Path| {
-        path.canonicalize()
-            .map_err(|error| Failure::usage(format!("cannot find {}: {error}", path.display())))
+        path.canonicalize().map_err(|error| {
+            Error::new(Code::BadPath, format!("cannot find {}: {error}", path.display()))
+        })
     };
     let path = real(&path)?;
     Ok(pathdiff::diff_paths(&path, real(dir)?).unwrap_or(path))
 }
 
 impl HostOption {
-    fn after(&self, doing: &str, command: control::Command) -> Result<()> {
+    fn after(&self, doing: &str, request: impl Request) -> Result<()> {
         let folder = self.open()?;
-        ui::progress(doing, || control::ask::<Status>(&folder, command))?;
+        ui::progress(doing, || ask(&folder, request))?;
         status(&folder)?.print()
     }
 }
 
-fn status(folder: &Folder) -> Result<Facts> {
-    let serving: Option<Serving> = Daemon::find(folder)?
-        .map(|mut daemon| daemon.ask(&control::Command::Serving))
-        .transpose()?;
-    let report: Report = control::ask(folder, control::Command::Report)?;
-    let until = report.keys_until();
+/// Through the daemon, or in this process if none is running.
+pub fn ask<R: Request>(host: &Host, request: R) -> Result<R::Reply> {
+    Ok(daemon::ask(host, crate::clock(), request)?)
+}
+
+fn status(folder: &Host) -> Result<Facts> {
+    let serving = folder.find_daemon()?.map(|mut daemon| daemon.ask(GetServing)).transpose()?;
+    let report = ask(folder, GetReport)?;
+    let until = report.keys_until(crate::now());
     let mut facts = inspect::silicon(folder.silicon())
         .with("cpu", report.cpu)
         .with("daemon_running", serving.is_some())
         .with("provisioned", until.is_some());
     if let Some(Status { identity, horizon, majors, tpm_writes }) = &report.keys {
-        let (calendar, now) = (identity.calendar(), now());
+        let (calendar, now) = (identity.calendar(), crate::now());
         let left = until.map_or(0, |until| until.since(now));
         facts = facts
             .with("manufacturer", identity.manufacturer.fingerprint)
@@ -228,5 +233,7 @@ fn status(folder: &Folder) -> Result<Facts> {
             .with("metrics", metrics)
             .with("function_enclaves", function_enclaves);
     }
-    Ok(facts.with("problem", report.problem.map(|problem| problem.message)))
+    let code = report.problem.as_ref().map(|problem| problem.code().name());
+    let problem = report.problem.map(|problem| Error::from(problem).message);
+    Ok(facts.with("problem", problem).with("problem_code", code))
 }

@@ -6,6 +6,7 @@ mod build;
 mod demo;
 mod developer;
 mod doctor;
+mod error;
 mod function;
 mod host;
 mod inspect;
@@ -23,8 +24,14 @@ mod sealing;
 mod ui;
 
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 
 use clap::{FromArgMatches, Parser};
+use clock::{Clock, SystemClock};
+use failure::Code;
+use protocol::Timestamp;
+
+use error::{Error, Result};
 
 #[global_allocator]
 static ALLOCATOR: platform::HugePages = platform::HugePages;
@@ -97,11 +104,25 @@ Exit status:
   3  refused: a check of identity, measurement, signature, policy or time failed
   4  the environment: a device, the TPM, the daemon or the server";
 
+static CLOCK: OnceLock<Arc<dyn Clock>> = OnceLock::new();
+
 fn main() -> ExitCode {
-    let parsed = Cli::from_arg_matches(&manual::command().get_matches());
-    let Cli { command, json } = parsed.unwrap_or_else(|error| error.exit());
-    ui::choose_json(json);
-    let outcome = match command {
+    match parse_and_run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            ui::error(&error);
+            ExitCode::from(error.code.kind() as u8)
+        }
+    }
+}
+
+fn parse_and_run() -> Result<()> {
+    // Arguments such as `--expires 1h` are read by this clock.
+    let _ = CLOCK.set(clock::from_environment()?);
+    let parsed = manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
+    let Cli { command, json } = parsed.unwrap_or_else(|error| refuse_arguments(&error));
+    ui::choose_json(json, json && !command.stdout_is_data());
+    match command {
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::New(arguments) => new::run(arguments),
         Command::Completions { shell } => manual::completions(shell),
@@ -120,12 +141,36 @@ fn main() -> ExitCode {
         Command::Host(command) => host::run(command),
         Command::Provider(command) => provider::run(command),
         Command::Manufacturer(command) => manufacturer::run(command),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            ui::error(&failure);
-            ExitCode::from(failure.kind as u8)
+    }
+}
+
+/// Prints help, or what is wrong with the arguments.
+fn refuse_arguments(error: &clap::Error) -> ! {
+    let mut words = std::env::args_os().take_while(|word| word != "--");
+    if error.use_stderr() && words.any(|word| word == "--json") {
+        let message = error.render().to_string();
+        ui::error_as_json(&Error::new(Code::Usage, message.trim().trim_start_matches("error: ")));
+    }
+    error.exit()
+}
+
+impl Command {
+    /// Whether stdout belongs to a program or to sealed data, so that no failure may be printed there.
+    fn stdout_is_data(&self) -> bool {
+        match self {
+            Self::Run(_) => true,
+            Self::Function(command) => command.stdout_is_data(),
+            Self::Seal(arguments) => arguments.stdout_is_data(),
+            Self::Open(arguments) => arguments.stdout_is_data(),
+            _ => false,
         }
     }
+}
+
+fn clock() -> Arc<dyn Clock> {
+    Arc::clone(CLOCK.get_or_init(|| Arc::new(SystemClock)))
+}
+
+fn now() -> Timestamp {
+    clock().now()
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
-use files::{Access, Failure, Result};
+use disk::Access;
 
+use crate::error::{Error, Result};
 use crate::{Cli, ui};
 
 /// Each stands in the help of the command that it starts with.
@@ -77,10 +78,9 @@ pub fn run(Arguments { man }: Arguments) -> Result<()> {
         describe(&mut command, &mut page);
         return ui::print(page);
     };
-    files::create_dir(&dir, Access::Public)?;
-    clap_mangen::generate_to(command, &dir).map_err(|error| {
-        Failure::environment(format!("cannot write in {}: {error}", dir.display()))
-    })
+    disk::create_dir(&dir, Access::Public)?;
+    clap_mangen::generate_to(command, &dir)
+        .map_err(|error| Error::environment(format!("cannot write in {}: {error}", dir.display())))
 }
 
 pub fn completions(shell: Shell) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use files::{Access, Failure, Result};
+use disk::Access;
 use include_dir::{Dir, include_dir};
 use toml::Table;
 
+use crate::error::{Error, Result};
 use crate::ui::Facts;
 
 /// The SDK and what it needs of ours. A project gets a copy, so that it matches this `pack`.
@@ -28,11 +29,11 @@ pub fn run(Arguments { dir }: Arguments) -> Result<()> {
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter))
     };
     let name =
-        dir.file_name().and_then(|name| name.to_str()).filter(is_fit).ok_or(Failure::usage(
+        dir.file_name().and_then(|name| name.to_str()).filter(is_fit).ok_or(Error::usage(
             "a program's name starts with a letter, and has only ASCII letters, digits, - and _",
         ))?;
     if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(Failure::usage(format!("{} is not empty; name a new folder", dir.display())));
+        return Err(Error::usage(format!("{} is not empty; name a new folder", dir.display())));
     }
     let manifest = include_str!("../template/manifest.toml").replace("NAME", name);
     put(&dir.join("Cargo.toml"), manifest.as_bytes())?;
@@ -61,6 +62,6 @@ fn copy(folder: &Dir, to: &Path) -> Result<()> {
 }
 
 fn put(path: &Path, bytes: &[u8]) -> Result<()> {
-    files::create_dir(path.parent().expect("it is in the project"), Access::Public)?;
-    files::write(path, Access::Public, |out| out.write_all(bytes))
+    disk::create_dir(path.parent().expect("it is in the project"), Access::Public)?;
+    Ok(disk::write(path, Access::Public, |out| out.write_all(bytes))?)
 }

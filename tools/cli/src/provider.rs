@@ -3,11 +3,14 @@
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use files::time::parse_period;
-use files::{Card, Document, Enrolment, Failure, Result};
+use disk::Document;
+use documents::time::parse_period;
+use documents::{Card, Enrolment, Membership};
+use failure::Code;
 use protocol::{Bytes, CpuId, Period, PoolName};
-use provider::Office;
+use provider::Inventory;
 
+use crate::error::{Error, Result};
 use crate::ui::{self, Facts};
 
 const DEFAULT_SIGNER: &str = "127.0.0.1:7444";
@@ -17,7 +20,7 @@ pub enum Command {
     /// Make a provider's key
     Init {
         #[command(flatten)]
-        office: DirOption,
+        folder: DirOption,
         /// How often machines erase keys. Each time costs their TPMs two writes
         #[arg(long, value_name = "PERIOD", default_value = "10m", value_parser = parse_period)]
         minor: Period,
@@ -27,7 +30,7 @@ pub enum Command {
         /// The machine's enrolment file, card or CPU id
         machine: PathBuf,
         #[command(flatten)]
-        office: DirOption,
+        folder: DirOption,
         /// Make it a load balancer of this pool
         #[arg(long, value_name = "NAME", value_parser = |name: &str| PoolName::try_from(name.to_owned()))]
         pool: Option<PoolName>,
@@ -43,12 +46,12 @@ pub enum Command {
         /// The machine's enrolment file, card or CPU id
         machine: PathBuf,
         #[command(flatten)]
-        office: DirOption,
+        folder: DirOption,
     },
     /// Run the signer, which approves each key that a machine gets
     Serve {
         #[command(flatten)]
-        office: DirOption,
+        folder: DirOption,
         /// The address to listen on
         #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_SIGNER, env = "BELLEROPHON_SIGNER_LISTEN", hide_env_values = true)]
         listen: String,
@@ -64,24 +67,26 @@ pub struct DirOption {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Init { office, minor } => {
-            let provider = Office::create(&office.dir, minor)?.provider();
+        Command::Init { folder, minor } => {
+            let provider = Inventory::create(&folder.dir, minor)?.provider();
             Facts::default().with("provider", provider.fingerprint()).print()
         }
-        Command::Add { machine, office, pool, signer, output } => {
-            files::check_owner(&office.dir)?;
-            Office::open(&office.dir)?
-                .add(cpu_of(&machine)?, pool, signer, |membership| membership.save(&output))
+        Command::Add { machine, folder, pool, signer, output } => {
+            disk::check_owner(&folder.dir)?;
+            let deliver = |membership: &Membership| Ok(membership.save(&output)?);
+            Inventory::open(&folder.dir)?.add(cpu_of(&machine)?, pool, signer, deliver)
         }
-        Command::Remove { machine, office } => Office::open(&office.dir)?.remove(cpu_of(&machine)?),
-        Command::Serve { office, listen } => {
-            let office = Office::open(&office.dir)?;
+        Command::Remove { machine, folder } => {
+            Ok(Inventory::open(&folder.dir)?.remove(cpu_of(&machine)?)?)
+        }
+        Command::Serve { folder, listen } => {
+            let inventory = Inventory::open(&folder.dir)?;
             let listener = TcpListener::bind(&listen).map_err(|error| {
-                Failure::environment(format!("cannot listen on {listen}: {error}"))
+                Error::new(Code::CannotListen, format!("cannot listen on {listen}: {error}"))
             })?;
             ui::start_log();
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-            provider::serve(&office, &listener);
+            inventory.serve(&listener);
             Ok(())
         }
     }

@@ -4,18 +4,20 @@ mod create;
 mod plan;
 mod process;
 
+use std::ffi::OsString;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command as Program;
 
-use files::{Document, Failure, Result};
-use host::control::{self, Daemon};
-use host::{Folder, Report};
+use disk::Document;
+use launch::Host;
+use launch::request::{GetReport, KeepCurrent};
 use protocol::Silicon;
-use protocol::enclave::Status;
 use tpm::{Curve, EndorsementKey};
 use tpm_device::{Device, swtpm};
 
+use crate::error::{Error, Result};
+use crate::host::ask;
 use crate::ui;
 use plan::{Plan, Replica};
 use process::Processes;
@@ -91,7 +93,7 @@ impl Sandbox {
             return sandbox.start_all().map(|()| sandbox);
         }
         if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Failure::usage(format!(
+            return Err(Error::usage(format!(
                 "{} is neither empty nor a sandbox; name a new folder",
                 dir.display()
             )));
@@ -108,7 +110,7 @@ impl Sandbox {
 
     fn open(dir: &Path) -> Result<Self> {
         if !dir.join(Plan::FILE).exists() {
-            return Err(Failure::usage(format!(
+            return Err(Error::usage(format!(
                 "{} is not a sandbox; `bellerophon sandbox up` makes one",
                 dir.display()
             )));
@@ -163,32 +165,24 @@ impl Sandbox {
         if !self.plan.hardware {
             self.start_tpm(name)?;
         }
-        let folder = Folder::open(&self.dir.join(name))?;
-        let answers = || Daemon::find(&folder).is_ok_and(|daemon| daemon.is_some());
+        let folder = Host::open(&self.dir.join(name))?;
+        let answers = || folder.find_daemon().is_ok_and(|daemon| daemon.is_some());
         self.processes.start(name, bellerophon(&["host", "serve", "--host", name])?, answers)?;
 
-        match control::ask::<Status>(&folder, control::Command::KeepCurrent) {
-            // It launches with the key that it has, whether or not it can get the next.
-            Err(_)
-                if control::ask::<Report>(&folder, control::Command::Report)?
-                    .keys_until()
-                    .is_some() =>
-            {
-                Ok(())
-            }
-            Err(Failure { kind, message }) => Err(Failure::new(
-                kind,
-                format!("{name} is running, but is not provisioned: {message}"),
-            )),
-            Ok(_) => Ok(()),
-        }?;
+        // It launches with the key that it has, whether or not it can get the next.
+        if let Err(Error { code, message }) = ask(&folder, KeepCurrent)
+            && ask(&folder, GetReport)?.keys_until(crate::now()).is_none()
+        {
+            let message = format!("{name} is running, but is not provisioned: {message}");
+            return Err(Error { code, message });
+        }
         // With no daemon, those were done in this process.
-        Daemon::connect(&folder).map(drop)
+        Ok(folder.connect().map(drop)?)
     }
 
     fn start_tpm(&self, name: &str) -> Result<()> {
         let state = self.dir.join("hardware").join(name).join("tpm");
-        files::create_dir(&state, files::Access::Private)?;
+        disk::create_dir(&state, disk::Access::Private)?;
         let answers = || {
             EndorsementKey::read(&mut Device::new(state.join(swtpm::SOCKET)), Curve::P256).is_ok()
         };
@@ -198,11 +192,12 @@ impl Sandbox {
 
 /// This program, with `args`.
 pub fn bellerophon(args: &[&str]) -> Result<Program> {
-    let mut program = Program::new(std::env::current_exe().map_err(Failure::environment)?);
+    let mut program = Program::new(std::env::current_exe().map_err(Error::environment)?);
     // A real server's settings must not lead a sandbox to that server's database or TPM.
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BELLEROPHON_"))
-    {
+    let is_a_setting = |name: &OsString| {
+        name.as_encoded_bytes().starts_with(b"BELLEROPHON_") && name != clock::VARIABLE
+    };
+    for name in std::env::vars_os().map(|(name, _)| name).filter(is_a_setting) {
         program.env_remove(name);
     }
     program.args(args);

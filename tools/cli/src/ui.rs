@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anstyle::AnsiColor;
-use files::{Failure, Result};
+use failure::{Code, Kind};
 use indicatif::ProgressBar;
 use protocol::Silicon;
 use serde::Serialize;
@@ -14,11 +14,15 @@ use serde_json::Value;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format;
 
-static JSON: AtomicBool = AtomicBool::new(false);
+use crate::error::{Error, Result, advice};
 
-/// Chooses the form of every report.
-pub fn choose_json(wanted: bool) {
-    JSON.store(wanted, Ordering::Relaxed);
+static JSON: AtomicBool = AtomicBool::new(false);
+static ERROR_AS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// Chooses the form of every report, and of a failure.
+pub fn choose_json(reports: bool, failure: bool) {
+    JSON.store(reports, Ordering::Relaxed);
+    ERROR_AS_JSON.store(failure, Ordering::Relaxed);
 }
 
 pub fn wants_json() -> bool {
@@ -31,6 +35,8 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
+    // Stdout holds one JSON value, so a failure after a report goes only to stderr.
+    ERROR_AS_JSON.store(false, Ordering::Relaxed);
     print(serde_json::to_string_pretty(value).expect("reports are plain values"))
 }
 
@@ -52,7 +58,7 @@ pub fn to_stdout(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<
     let mut out = io::stdout().lock();
     match fill(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::environment(format!("cannot write the result: {error}")))
+            Err(Error::new(Code::Io, format!("cannot write the result: {error}")))
         }
         _ => Ok(()),
     }
@@ -61,7 +67,7 @@ pub fn to_stdout(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<
 /// Keeps ciphertext off a terminal.
 pub fn refuse_terminal() -> Result<()> {
     match io::stdout().is_terminal() {
-        true => Err(Failure::usage("the result is not text; send it to a file or a pipe")),
+        true => Err(Error::usage("the result is not text; send it to a file or a pipe")),
         false => Ok(()),
     }
 }
@@ -72,15 +78,22 @@ pub fn tell(text: impl Display) {
 }
 
 /// Prints why a command failed.
-pub fn error(failure: &Failure) {
+pub fn error(error: &Error) {
     let style = AnsiColor::Red.on_default().bold();
-    tell(format_args!("{style}error:{style:#} {failure}"));
+    tell(format_args!("{style}error:{style:#} {error}"));
+    if ERROR_AS_JSON.load(Ordering::Relaxed) {
+        error_as_json(error);
+    }
+}
+
+pub fn error_as_json(Error { code, message }: &Error) {
+    let _ = print_json(&serde_json::json!({ "error": message, "code": code.name() }));
 }
 
 /// Says so if `silicon` is emulated.
 pub fn mention(silicon: Silicon) {
     if silicon == Silicon::Emulated {
-        tell(format_args!("note: {}", files::EMULATED_NOTICE));
+        tell(format_args!("note: {}", documents::EMULATED_NOTICE));
     }
 }
 
@@ -101,7 +114,14 @@ pub fn start_log() {
         if field.name() != "message" {
             write!(out, "{field}=")?;
         }
-        out.write_str(&plain(&format!("{value:?}")))
+        let text = plain(&format!("{value:?}"));
+        out.write_str(&text)?;
+        match advice(Code::named(&text, Kind::Environment)) {
+            advice if field.name() == "code" && !advice.is_empty() => {
+                write!(out, " advice={:?}", advice.trim_start_matches(['.', ',', ';', ' ']))
+            }
+            _ => Ok(()),
+        }
     });
     let log = tracing_subscriber::fmt().fmt_fields(fields.delimited(" ")).with_target(false);
     // Reporting that stderr is full or closed, on stderr, would panic.

@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets up what is missing, then builds, tests or measures the checkout.
 
+mod boundary;
 mod deploy;
 mod programs;
 mod tcb;
@@ -18,10 +19,12 @@ usage: cargo xtask COMMAND
   demo           build, and run `bellerophon demo`
   build          leave target/release/bellerophon, with the enclave images inside it
   test [ARGS]    run every test, or those that `cargo test ARGS` selects
-  lint           rustfmt, clippy and rustdoc, on host and enclave code; licences and sources
+  lint           rustfmt, clippy and rustdoc, on host and enclave code; the trust boundary;
+                 licences and sources
   fuzz SECONDS [FORMATS]
                  fuzz each format's parser for that long
-  mutants [ARGS] change each check in trusted code, in place, and see that a test fails
+  mutants [ARGS] change each check in trusted code and the roles' libraries,
+                 in place, and see that a test fails
   soak           launch 20,000 times, through rotations and kills of the daemon
   hardware DIR --destroy-keys [--p384]
                  run end-to-end tests on this computer's SGX and TPM
@@ -41,6 +44,9 @@ const SGX_FOLDERS: [&str; 6] = [
     "examples/oracle",
     "tests/programs",
 ];
+/// Projects for Linux that stand outside the workspace, as other people's do.
+const OUTSIDE: [&str; 3] =
+    ["examples/oracle/tools", "examples/round-trip", "tests/programs/first-release"];
 const SERVER: &str = "--package=bellerophon-provisioning-server";
 
 fn main() -> ExitCode {
@@ -119,6 +125,7 @@ fn tests() -> Result<Command> {
 
 fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+    boundary::check()?;
     let sgx = Toolchain::set_up()?;
     run(cargo("fmt").args(["--all", "--check"]))?;
     let everything = ["--workspace", "--all-targets", "--features=bellerophon-formats/fuzz"];
@@ -139,14 +146,15 @@ fn lint() -> Result<()> {
         run(cargo("fmt").current_dir(&dir).arg("--check"))?;
         clippy(&dir, &[])?;
     }
-    // A signer must build alone, and the oracle's tools are not for SGX.
+    // A signing device's part must build alone.
     let signer = ["--package=bellerophon-hases", "--no-default-features", "--locked"];
     run(cargo("clippy").args(signer).args(DENY_WARNINGS))?;
-    let tools = root().join("examples/oracle/tools");
-    run(cargo("fmt").current_dir(&tools).arg("--check"))?;
-    let mut clippy = cargo("clippy");
-    clippy.current_dir(tools).env("CARGO_TARGET_DIR", target_dir());
-    run(clippy.arg("--locked").args(DENY_WARNINGS))?;
+    for folder in OUTSIDE.map(|folder| root().join(folder)) {
+        run(cargo("fmt").current_dir(&folder).arg("--check"))?;
+        let mut clippy = cargo("clippy");
+        clippy.current_dir(folder).env("CARGO_TARGET_DIR", target_dir());
+        run(clippy.arg("--locked").args(DENY_WARNINGS))?;
+    }
     for shipped in [".", "enclaves", "examples/hello", "examples/oracle"] {
         let mut deny = Command::new(programs::cargo_deny()?);
         deny.current_dir(root().join(shipped)).args([

@@ -16,9 +16,23 @@ const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-l
 
 /// The mutants that change a comparison or a condition, or have a whole check pass.
 const CHECKS: &str = r"replace (==|!=|&&|\|\||<|>|<=|>=) with|delete !|match guard|-> bool with|-> Result<\(\).* with Ok";
-const TRUSTED: [&str; 11] = [
-    "hases", "hibe", "keystore", "protocol", "receipt", "sdk", "sealed", "surname", "tpm",
-    "unlock", "wasm",
+/// What an enclave links, and the libraries that hold the roles' own checks.
+const CRATES: [&str; 15] = [
+    "developer",
+    "launch",
+    "manufacturer",
+    "format",
+    "hases",
+    "hibe",
+    "keystore",
+    "protocol",
+    "receipt",
+    "sdk",
+    "sealed",
+    "surname",
+    "tpm",
+    "unlock",
+    "wasm",
 ];
 
 /// Fuzzes each of `formats`, or all, in turn. It starts from the vectors and what earlier runs kept.
@@ -57,6 +71,6 @@ pub fn mutants(options: &[&str]) -> Result<()> {
         fs::create_dir_all(target_dir().join("mutants").join(workspace))?;
         run(mutants.env("CARGO", root().join("tools/xtask/cargo-for-mutants")))
     };
-    let crates = mutate("crates", &TRUSTED.map(|name| format!("--package=bellerophon-{name}")));
+    let crates = mutate("crates", &CRATES.map(|name| format!("--package=bellerophon-{name}")));
     mutate("enclaves", &["--workspace".into()]).and(crates)
 }

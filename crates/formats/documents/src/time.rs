@@ -52,9 +52,7 @@ pub fn parse_period(text: &str) -> Result<Period, BadTime> {
     let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
     let seconds = length.filter(|length| length.subsec_nanos() == 0).map(|length| length.as_secs());
     let seconds = seconds.and_then(|seconds| NonZeroU32::new(seconds.try_into().ok()?));
-    seconds
-        .map(Period)
-        .ok_or_else(|| BadTime::Period(text.into()))
+    seconds.map(Period).ok_or_else(|| BadTime::Period(text.into()))
 }
 
 /// Reads when something ends: a period from now, a timestamp, or a date, through its end in UTC.

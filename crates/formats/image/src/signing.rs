@@ -89,7 +89,10 @@ impl Author {
     }
 
     /// Measures and signs a draft, and gives its SIGSTRUCT and its token.
-    pub fn sign_draft(&self, draft: &SignedImage) -> Result<(Box<Sigstruct>, Vec<u8>), surname::Error> {
+    pub fn sign_draft(
+        &self,
+        draft: &SignedImage,
+    ) -> Result<(Box<Sigstruct>, Vec<u8>), surname::Error> {
         let mut sigstruct = draft.sigstruct.clone();
         sigstruct.enclavehash = draft.image.mrenclave();
         let token = match self {

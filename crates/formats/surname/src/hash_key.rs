@@ -108,7 +108,7 @@ impl HashKey {
 
     /// Returns only once the disk says that the leaf is used.
     fn take_leaf(&self) -> Result<u32, Error> {
-        let cannot = &disk::Error::io("lock", &self.path);
+        let cannot = |cause| Error::CannotLock(self.path.clone(), cause);
         // Saving replaces the file. So a link to it would keep the old count, and its folder has the lock.
         let path = self.path.canonicalize().map_err(cannot)?;
         let folder = File::open(path.parent().unwrap_or(&path)).map_err(cannot)?;

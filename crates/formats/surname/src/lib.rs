@@ -63,6 +63,8 @@ pub enum Error {
         .0.display()
     )]
     UsedUp(PathBuf),
+    #[error("cannot lock {}: {}", .0.display(), .1)]
+    CannotLock(PathBuf, std::io::Error),
     #[error("RSA made no signature: {0}")]
     Rsa(String),
 }
@@ -73,6 +75,7 @@ impl Coded for Error {
             Self::File(error) => error.code(),
             Self::NotAFile | Self::BadSecret(_) => Code::BadKey,
             Self::HardLink(_) | Self::Replaced(_) | Self::UsedUp(_) => Code::KeyUnusable,
+            Self::CannotLock(..) => Code::Io,
             Self::Rsa(_) => Code::Environment,
         }
     }

@@ -50,8 +50,7 @@ impl Carrier {
 
     /// One that is also connected to the server at `address`.
     pub fn with_server(&self, address: &str) -> Result<Self> {
-        let stream = connect(address)
-            .map_err(|cause| server_unreachable(address, cause))?;
+        let stream = connect(address).map_err(|cause| server_unreachable(address, cause))?;
         Ok(Self {
             server: Some((address.into(), stream, Instant::now() + EXCHANGE_TIME)),
             ..self.share()
@@ -70,9 +69,7 @@ impl Carrier {
 
     fn carry(&self, call: Call) -> Result<Vec<u8>> {
         match call {
-            Call::Tpm(command) => {
-                self.with_tpm(|tpm| tpm.exchange(&command)).map_err(Error::tpm)
-            }
+            Call::Tpm(command) => self.with_tpm(|tpm| tpm.exchange(&command)).map_err(Error::tpm),
             Call::Load(file) => self.load(file),
             Call::Store(file, bytes) => {
                 let path = folder::keystore_path(&self.host, file);
@@ -104,10 +101,8 @@ impl Carrier {
     }
 
     fn on_server(&self, step: impl FnOnce(Until) -> io::Result<Vec<u8>>) -> Result<Vec<u8>> {
-        let (address, stream, deadline) =
-            self.server.as_ref().ok_or(Error::OutOfTurn)?;
-        step(Until(stream, *deadline))
-            .map_err(|cause| server_unreachable(address, cause))
+        let (address, stream, deadline) = self.server.as_ref().ok_or(Error::OutOfTurn)?;
+        step(Until(stream, *deadline)).map_err(|cause| server_unreachable(address, cause))
     }
 
     fn sign(&self, statement: Statement) -> Result<Vec<u8>> {

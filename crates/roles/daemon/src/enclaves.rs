@@ -166,6 +166,9 @@ mod tests {
         assert!(check_silicon(&emulated, Emulated, &settable).is_ok());
         assert!(matches!(check_silicon(&real, Hardware, &settable), Err(Error::TestClock)));
         assert!(matches!(check_silicon(&real, Emulated, &SystemClock), Err(Error::NeedsFuses)));
-        assert!(matches!(check_silicon(&emulated, Hardware, &SystemClock), Err(Error::EmulatedCpu)));
+        assert!(matches!(
+            check_silicon(&emulated, Hardware, &SystemClock),
+            Err(Error::EmulatedCpu)
+        ));
     }
 }

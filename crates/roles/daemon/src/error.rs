@@ -166,7 +166,9 @@ impl Coded for Error {
             Self::NotEnclaves(_) => Code::NotEnclaves,
             Self::BadEnclave { .. } => Code::Malformed,
             Self::OtherAuthor(_) => Code::OtherManufacturer,
-            Self::EnclaveMissing { cause, .. } if cause.code() == Code::NewerVersion => cause.code(),
+            Self::EnclaveMissing { cause, .. } if cause.code() == Code::NewerVersion => {
+                cause.code()
+            }
             Self::EnclaveMissing { .. } => Code::EnclaveMissing,
             Self::ForeignEnclave(_) => Code::ForeignEnclave,
             Self::EnclaveFaulted(_) | Self::EnclaveEnded | Self::OutOfTurn => Code::EnclaveStopped,

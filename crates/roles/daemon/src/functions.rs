@@ -59,7 +59,12 @@ impl Pool {
     }
 
     /// Makes one call. It gives an encoded `Outcome` for a plain order, and otherwise a sealed result.
-    pub fn invoke(&self, package: Vec<u8>, order: Order, tenant: Option<String>) -> Result<Vec<u8>> {
+    pub fn invoke(
+        &self,
+        package: Vec<u8>,
+        order: Order,
+        tenant: Option<String>,
+    ) -> Result<Vec<u8>> {
         let package = received(package)?;
         let (Package { authenticator, payload, .. }, build) = parse(&package)?;
         check_limits(match &order {
@@ -80,7 +85,8 @@ impl Pool {
             fuel: settings.fuel,
         };
         let answer = self.with_instance(Audience { tenant, build }, |instance| {
-            let answer = instance.enclave.invoke(&invocation).map_err(|_| Error::FunctionStopped)?;
+            let answer =
+                instance.enclave.invoke(&invocation).map_err(|_| Error::FunctionStopped)?;
             answer.map_err(|refusal| instance.relay.explain(refusal))
         });
         self.machine.metrics.count("invoke", answer)

@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn the_clock_may_outrun_the_uptime_by_minutes_or_over_a_reboot_by_a_major_period() {
-        let reading = |time, boot: &str, uptime| Reading { time: Timestamp(time), boot: boot.into(), uptime };
+        let reading =
+            |time, boot: &str, uptime| Reading { time: Timestamp(time), boot: boot.into(), uptime };
         let jump = |time, boot, uptime| {
             let (last, major) = (reading(1000, "a", 50), Period(3600.try_into().unwrap()));
             Jump::between(Ok(last), &reading(time, boot, uptime), major).map(|it| it.certain.0)

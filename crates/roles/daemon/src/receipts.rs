@@ -37,9 +37,12 @@ impl Receipts {
         let sign = || {
             let Instance { key, enclave, relay } = &*self.instance()?;
             let answer = enclave.ask(&Order { authenticator: key.authenticator.clone(), hello })?;
-            let reading = answer.and_then(|answer| Ok(WIRE.decode(&answer).map_err(|_| Refusal::Host)?.1));
+            let reading =
+                answer.and_then(|answer| Ok(WIRE.decode(&answer).map_err(|_| Refusal::Host)?.1));
             let reading = reading.map_err(|refusal| match refusal {
-                Refusal::Malformed | Refusal::Unattested | Refusal::Policy => Error::NoReceiptForCaller,
+                Refusal::Malformed | Refusal::Unattested | Refusal::Policy => {
+                    Error::NoReceiptForCaller
+                }
                 other => relay.explain(other),
             })?;
             Ok(Receipt { certificate: key.certificate.clone(), reading }.to_bytes())

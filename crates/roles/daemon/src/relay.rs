@@ -23,7 +23,11 @@ impl Relay {
 
     /// That enclave's refusal, or the decryption enclave's that lies behind it.
     pub fn explain(&self, refusal: Refusal) -> Error {
-        Error::refused(refusal, self.trouble.lock().unwrap().take(), self.machine.enclaves.clock.now())
+        Error::refused(
+            refusal,
+            self.trouble.lock().unwrap().take(),
+            self.machine.enclaves.clock.now(),
+        )
     }
 }
 

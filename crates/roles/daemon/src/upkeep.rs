@@ -197,7 +197,9 @@ impl Turn<'_> {
         let next = present.next();
         if now >= schedule.issued_from(next).plus(delay) && !keys.majors.contains(&next) {
             // The enclave erases by the server's clock, and ours may be behind.
-            if let Some(theirs) = stored::any(host).then(|| fetch::server_time(self.enclaves)).flatten() {
+            if let Some(theirs) =
+                stored::any(host).then(|| fetch::server_time(self.enclaves)).flatten()
+            {
                 self.renew_stored(&keys, theirs);
             }
             keys = fetch::key(self.enclaves, next)?;

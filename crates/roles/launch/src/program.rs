@@ -29,17 +29,23 @@ impl Program {
 
     /// Runs it to its end on `input`, and gives what it printed. Its errors go to this process's.
     pub fn output(self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
-        let [stdin, stdout] = [input, &[]].map(|bytes| Arc::new(Pipe(Mutex::new(bytes.to_vec().into()))));
+        let [stdin, stdout] =
+            [input, &[]].map(|bytes| Arc::new(Pipe(Mutex::new(bytes.to_vec().into()))));
         let [_, _, stderr] = Network.standard_streams();
         self.run_on(args, [Some(stdin), Some(stdout.clone()), stderr])?;
         Ok(std::mem::take(&mut *stdout.0.lock().unwrap()).into())
     }
 
-    fn run_on(self, args: &[impl AsRef<OsStr>], streams: [Option<Arc<dyn Stream>>; 3]) -> Result<()> {
+    fn run_on(
+        self,
+        args: &[impl AsRef<OsStr>],
+        streams: [Option<Arc<dyn Stream>>; 3],
+    ) -> Result<()> {
         let args = [self.name.as_os_str()].into_iter().chain(args.iter().map(AsRef::as_ref));
         let args: Vec<&[u8]> = args.map(OsStrExt::as_bytes).collect();
         let world = Arc::new(Surroundings::new(self.host, streams));
-        steps::run(self.enclave, &args, world.clone()).map_err(|error| world.refusal().unwrap_or(error))
+        steps::run(self.enclave, &args, world.clone())
+            .map_err(|error| world.refusal().unwrap_or(error))
     }
 }
 

@@ -77,9 +77,7 @@ impl Stub<'_> {
     pub fn restrict(&self, ranges: &[Range]) -> Result<()> {
         for range in ranges.iter().filter(|range| range.final_flags != 0) {
             let keep = SecinfoFlags::from_bits_truncate(range.final_flags.get());
-            self.0
-                .restrict(range.offset.get(), range.size.get(), keep)
-                ?;
+            self.0.restrict(range.offset.get(), range.size.get(), keep)?;
         }
         Ok(())
     }
@@ -91,8 +89,7 @@ impl Stub<'_> {
 
     fn step<T: IntoBytes + Immutable>(&self, step: Step, input: &T) -> Result<Mailbox> {
         let mut mailbox = Mailbox::new(input);
-        let status =
-            self.0.exchange(step as u64, &mut mailbox.0).map_err(Error::StubFaulted)?;
+        let status = self.0.exchange(step as u64, &mut mailbox.0).map_err(Error::StubFaulted)?;
         match Status::try_read_from_bytes(status.as_bytes()).ok() {
             Some(Status::Done) => Ok(mailbox),
             other => Err(Error::StubRefused(other)),
@@ -101,6 +98,5 @@ impl Stub<'_> {
 }
 
 fn message<T: FromBytes>(bytes: Vec<u8>) -> Result<T> {
-    T::read_from_bytes(&bytes)
-        .map_err(|_| Error::NotAnEnclave)
+    T::read_from_bytes(&bytes).map_err(|_| Error::NotAnEnclave)
 }

@@ -102,8 +102,8 @@ impl Inventory {
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(KEY_FILE);
         let KeyFile { minor, signing_key } = KeyFile::load(&path)?;
-        let key = SigningKey::from_slice(signing_key.expose())
-            .map_err(|_| Error::DamagedKey(path))?;
+        let key =
+            SigningKey::from_slice(signing_key.expose()).map_err(|_| Error::DamagedKey(path))?;
         Ok(Self { dir: dir.into(), key, minor })
     }
 

@@ -48,7 +48,11 @@ impl Error {
 
     /// `path`, which starts with `bytes`, is not what was `wanted`.
     pub fn wrong_kind(path: &Path, bytes: &[u8], wanted: impl ToString) -> Self {
-        Self::WrongKind { path: path.into(), found: FileKind::of(bytes), wanted: wanted.to_string() }
+        Self::WrongKind {
+            path: path.into(),
+            found: FileKind::of(bytes),
+            wanted: wanted.to_string(),
+        }
     }
 }
 

@@ -7,14 +7,18 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command as Program;
 
-use files::{Document, ManufacturerFile, Membership, Result};
-use host::control::{Command, Daemon};
-use host::{ClockRecord, Folder};
+use daemon::Jump;
+use disk::Document;
+use documents::{Membership, Published};
+use launch::Host;
+use launch::request::GetTpmLimits;
 use platform::kernel::{ENCLAVE_DEVICE, PROVISION_DEVICE};
 use protocol::Silicon;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::{Deserialize, Serialize};
 use tpm_device::{Device, Limits};
+
+use crate::error::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
@@ -68,17 +72,18 @@ pub enum Access {
 }
 
 impl Machine {
-    pub fn this(host: Option<&Folder>, mut servers: Vec<String>) -> Result<Self> {
+    pub fn this(host: Option<&Host>, mut servers: Vec<String>) -> Result<Self> {
         servers.extend(host.iter().flat_map(|host| host.config.servers.clone()));
-        let membership =
-            host.and_then(|host| Membership::load(&host.join(Folder::MEMBERSHIP)).ok());
+        let membership = host.and_then(|host| Membership::load(&host.join(Host::MEMBERSHIP)).ok());
         let reach = |address: String| {
-            let error = host::connect(&address).err().map(|error| error.to_string());
+            let error = daemon::connect(&address).err().map(|error| error.to_string());
             (address, error)
         };
-        let jump = |host: &Folder| {
-            let major = ManufacturerFile::read(&host.join(Folder::MANUFACTURER))?.schedule.major;
-            Ok(ClockRecord::take().jump(host, major).map(|jump| jump.failure.message))
+        let jump = |host: &Host| {
+            let major =
+                Published::load(&host.join(Host::MANUFACTURER))?.manufacturer.schedule.major;
+            let jump = Jump::find(host, &crate::clock().reading(), major);
+            Ok::<_, Error>(jump.map(|jump| Error::from(daemon::Error::from(jump)).message))
         };
         let synchronised =
             output("timedatectl", &["show", "--value", "--property=NTPSynchronized"]);
@@ -133,13 +138,13 @@ impl Cpu {
 }
 
 impl Tpm {
-    fn of(host: Option<&Folder>) -> Self {
+    fn of(host: Option<&Host>) -> Self {
         let path = host.map_or(tpm_device::DEFAULT_PATH.into(), |host| host.join(&host.config.tpm));
         let access = Access::to(&path);
         // swtpm serves one connection, which a running daemon holds.
-        let daemon = host.and_then(|host| Daemon::find(host).ok().flatten());
+        let daemon = host.and_then(|host| host.find_daemon().ok().flatten());
         let limits = (access == Access::Present).then(|| match daemon {
-            Some(mut daemon) => daemon.ask(&Command::TpmLimits).map_err(|failure| failure.message),
+            Some(mut daemon) => daemon.ask(GetTpmLimits).map_err(|error| error.to_string()),
             None => Limits::read(&mut Device::new(path.clone())).map_err(|error| error.to_string()),
         });
         let error = limits.clone().and_then(Result::err);

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use files::time::show_seconds;
-use files::{Access, Document, Result};
+use disk::{Access, Document};
+use documents::time::show_seconds;
 use tpm_device::swtpm;
 
 use super::{MANUFACTURER, Options, Plan, Sandbox, bellerophon};
+use crate::error::Result;
 use crate::ui;
 
 impl Sandbox {
@@ -18,7 +19,7 @@ impl Sandbox {
             servers.iter().map(|replica| format!(" --server {}", replica.listen)).collect();
         let [major, minor] = [self.plan.major, self.plan.minor]
             .map(|period| show_seconds(period.seconds()).replace(' ', ""));
-        files::create_dir(&self.dir, Access::Public)?;
+        disk::create_dir(&self.dir, Access::Public)?;
         ui::progress("Making a manufacturer and a provider", || {
             self.start_tpm(MANUFACTURER)?;
             // In the environment, so that a password in the URL stays out of the log.
@@ -59,7 +60,7 @@ impl Sandbox {
                 self.run(format!("provider add {name}/enrolment.toml --dir provider --signer {signer} {pool} -o {name}/membership.toml"))
             })?;
         }
-        self.plan.save(&self.dir.join(Plan::FILE))
+        Ok(self.plan.save(&self.dir.join(Plan::FILE))?)
     }
 
     /// Makes a CPU and a TPM, and returns the options of `host init` for them.
@@ -84,8 +85,8 @@ impl Sandbox {
     }
 
     fn copy_in(&self, from: &Path, name: &str) -> Result<()> {
-        let bytes = files::read(&from.join(name), 1 << 20)?;
-        files::write(&self.dir.join(name), Access::Public, |out| out.write_all(&bytes))
+        let bytes = disk::read(&from.join(name), 1 << 20)?;
+        Ok(disk::write(&self.dir.join(name), Access::Public, |out| out.write_all(&bytes))?)
     }
 
     fn run(&self, command: String) -> Result<()> {

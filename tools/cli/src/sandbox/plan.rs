@@ -4,10 +4,12 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use files::time::{self, parse_period};
-use files::{Document, Failure, Result};
+use disk::Document;
+use documents::time::{self, parse_period};
 use protocol::{Calendar, Period, Schedule, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
 
 const DAY: Period = Period(NonZeroU32::new(86_400).unwrap());
 
@@ -80,7 +82,7 @@ impl Plan {
         let sixth = NonZeroU32::new((major.0.get() / 6).min(600)).unwrap_or(NonZeroU32::MIN);
         let minor = options.minor.unwrap_or(Period(sixth));
         if !(Calendar { schedule: Schedule { origin: Timestamp(0), major }, minor }).is_valid() {
-            return Err(Failure::usage(
+            return Err(Error::usage(
                 "--minor must be no longer than --major, and more than a 2^25th of it",
             ));
         }
@@ -101,7 +103,7 @@ impl Plan {
             && (options.hardware.is_none() || self.hardware)
             && options.major.is_none_or(|period| period == self.major)
             && options.minor.is_none_or(|period| period == self.minor);
-        same.then_some(()).ok_or(Failure::usage(
+        same.then_some(()).ok_or(Error::usage(
             "that sandbox was made with other options; leave them out, or name a new folder",
         ))
     }
@@ -122,7 +124,7 @@ impl Plan {
     pub fn check_part(&self, name: &str) -> Result<()> {
         let parts: Vec<String> = self.parts().collect();
         let unknown =
-            || Failure::usage(format!("the sandbox has no {name:?}; it has {}", parts.join(", ")));
+            || Error::usage(format!("the sandbox has no {name:?}; it has {}", parts.join(", ")));
         parts.iter().any(|part| part == name).then_some(()).ok_or_else(unknown)
     }
 }
@@ -133,5 +135,5 @@ pub fn free_address() -> Result<String> {
     let bound = TcpListener::bind((address, 0)).and_then(|listener| listener.local_addr());
     bound
         .map(|bound| bound.to_string())
-        .map_err(|error| Failure::environment(format!("cannot listen on {address}: {error}")))
+        .map_err(|error| Error::environment(format!("cannot listen on {address}: {error}")))
 }

@@ -8,8 +8,10 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use files::{Access, Failure, Result};
+use disk::Access;
 use rustix::process::{Pid, Signal, kill_process};
+
+use crate::error::{Error, Result};
 
 const START_TIME: Duration = Duration::from_secs(60);
 const STOP_TIME: Duration = Duration::from_secs(10);
@@ -44,8 +46,8 @@ impl Processes {
         let mut child = self.spawn(name, &mut command)?;
         let pid = Pid::from_child(&child);
         let record = format!("{} {}\n", pid.as_raw_nonzero(), start_time(pid).unwrap_or_default());
-        files::create_dir(&self.dir.join("run"), Access::Public)?;
-        files::write(&self.pid_file(name), Access::Public, |out| out.write_all(record.as_bytes()))?;
+        disk::create_dir(&self.dir.join("run"), Access::Public)?;
+        disk::write(&self.pid_file(name), Access::Public, |out| out.write_all(record.as_bytes()))?;
 
         let mut ended = || !matches!(child.try_wait(), Ok(None));
         if wait_until(START_TIME, || ended() || ready()) && !ended() {
@@ -58,7 +60,7 @@ impl Processes {
 
     /// Runs one step of the set-up.
     pub fn run_to_end(&self, shown: &str, mut command: Command) -> Result<()> {
-        writeln!(self.log("setup")?, "$ {shown}").map_err(Failure::environment)?;
+        writeln!(self.log("setup")?, "$ {shown}").map_err(Error::environment)?;
         match self.spawn("setup", &mut command)?.wait() {
             Ok(status) if status.success() => Ok(()),
             _ => Err(self.failure("setup", &format!("`{shown}` failed"))),
@@ -77,7 +79,7 @@ impl Processes {
                 return Ok(());
             }
         }
-        Err(Failure::environment(format!("{name} does not stop; another user may have started it")))
+        Err(Error::environment(format!("{name} does not stop; another user may have started it")))
     }
 
     /// The process, if it is still the one that we started: ids are reused.
@@ -95,7 +97,7 @@ impl Processes {
         command.stdin(Stdio::null()).stdout(self.log(log)?).stderr(self.log(log)?);
         command.spawn().map_err(|error| {
             let program = command.get_program().display();
-            Failure::environment(match error.kind() {
+            Error::environment(match error.kind() {
                 io::ErrorKind::NotFound => {
                     format!("{program} is not installed; run `sudo apt-get install {program}`")
                 }
@@ -105,19 +107,19 @@ impl Processes {
     }
 
     fn log(&self, name: &str) -> Result<File> {
-        files::create_dir(&self.dir.join("logs"), Access::Public)?;
+        disk::create_dir(&self.dir.join("logs"), Access::Public)?;
         let path = self.log_file(name);
         let file = File::options().create(true).append(true).open(&path);
         file.map_err(|error| {
-            Failure::environment(format!("cannot write {}: {error}", path.display()))
+            Error::environment(format!("cannot write {}: {error}", path.display()))
         })
     }
 
-    fn failure(&self, log: &str, what: &str) -> Failure {
+    fn failure(&self, log: &str, what: &str) -> Error {
         let path = self.log_file(log);
         let log = fs::read_to_string(&path).unwrap_or_default();
         let last = log.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Failure::environment(format!("{what}: {last} (see {})", path.display()))
+        Error::environment(format!("{what}: {last} (see {})", path.display()))
     }
 
     fn log_file(&self, name: &str) -> PathBuf {

@@ -2,16 +2,16 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, thread};
 
+use bellerophon_surname::Error;
 use bellerophon_surname::winternitz::{Classical, digits, walk};
 use bellerophon_surname::{HashKey, Strength, Surnaming};
-use files::Kind;
 use tempfile::{TempDir, tempdir};
 
 const MESSAGE: &[u8] = b"an enclave";
 
 pub fn key(strength: Strength) -> (HashKey, TempDir) {
     let dir = tempdir().unwrap();
-    (HashKey::create(&dir.path().join("key"), strength).unwrap(), dir)
+    (HashKey::generate(&dir.path().join("key"), strength).unwrap(), dir)
 }
 
 pub fn leaf(token: &[u8]) -> u32 {
@@ -27,7 +27,7 @@ fn each_strength_names_its_author_with_tokens_of_its_size() {
     for (strength, size) in [(Strength::Classical, 2468), (Strength::PostQuantum, 6820)] {
         let [(author, _dir), (stranger, _other_dir)] = [strength; 2].map(key);
         crate::names_its_author(&author, &stranger);
-        assert_eq!(author.authorize(MESSAGE).unwrap().len(), size);
+        assert_eq!(author.sign(MESSAGE).unwrap().len(), size);
     }
 }
 
@@ -35,7 +35,7 @@ fn each_strength_names_its_author_with_tokens_of_its_size() {
 fn a_change_to_the_leaf_seed_any_chain_value_or_any_sibling_changes_the_id() {
     for strength in [Strength::Classical, Strength::PostQuantum] {
         let (author, _dir) = key(strength);
-        let token = author.authorize(MESSAGE).unwrap();
+        let token = author.sign(MESSAGE).unwrap();
         // The leaf's last byte, and then every value's: all lengths are multiples of 16.
         for at in (3..token.len()).step_by(16) {
             let mut changed = token.clone();
@@ -49,7 +49,7 @@ fn a_change_to_the_leaf_seed_any_chain_value_or_any_sibling_changes_the_id() {
 #[test]
 fn a_chain_that_is_stepped_forward_changes_the_id() {
     let (author, _dir) = key(Strength::Classical);
-    let token = author.authorize(MESSAGE).unwrap();
+    let token = author.sign(MESSAGE).unwrap();
     let values = token[4..].as_chunks::<16>().0;
     let digits = digits::<Classical>(&values[0], 0, MESSAGE);
     for (chain, digit) in digits.into_iter().enumerate().filter(|(_, digit)| *digit < 3) {
@@ -75,10 +75,10 @@ fn the_checksum_counts_the_steps_that_are_left() {
 fn there_is_no_leaf_1024_and_no_1025th_token() {
     let (author, dir) = key(Strength::Classical);
     rewrite(&dir.path().join("key"), "used = 0", "used = 1023");
-    let mut last = author.authorize(MESSAGE).unwrap();
+    let mut last = author.sign(MESSAGE).unwrap();
     assert_eq!((leaf(&last), HashKey::surname(MESSAGE, &last)), (1023, Some(author.id())));
-    assert!(author.authorize(MESSAGE).unwrap_err().message.contains("all its 1,024"));
-    assert_eq!(author.remaining(), Ok(0));
+    assert!(matches!(author.sign(MESSAGE), Err(Error::UsedUp(_))));
+    assert_eq!(author.signatures_left().unwrap(), 0);
     for beyond in [1024, u32::MAX] {
         last[..4].copy_from_slice(&beyond.to_be_bytes());
         assert_eq!(HashKey::surname(MESSAGE, &last), None);
@@ -90,8 +90,8 @@ fn no_two_holders_of_one_file_get_the_same_leaf_even_through_a_symbolic_link() {
     let ((first, dir), elsewhere) = (key(Strength::Classical), tempdir().unwrap());
     let link = elsewhere.path().join("link");
     std::os::unix::fs::symlink(dir.path().join("key"), &link).unwrap();
-    let second = HashKey::open(&link).unwrap();
-    let take = |key: &HashKey| Vec::from_iter((0..8).map(|_| leaf(&key.authorize(b"").unwrap())));
+    let second = HashKey::load(&link).unwrap();
+    let take = |key: &HashKey| Vec::from_iter((0..8).map(|_| leaf(&key.sign(b"").unwrap())));
     let leaves: BTreeSet<u32> = thread::scope(|scope| {
         let takers = [&first, &second, &first, &second].map(|key| scope.spawn(|| take(key)));
         takers.into_iter().flat_map(|taker| taker.join().unwrap()).collect()
@@ -104,13 +104,13 @@ fn a_file_whose_count_could_go_astray_gives_no_token() {
     let (author, dir) = key(Strength::Classical);
     let (path, link) = (dir.path().join("key"), dir.path().join("link"));
     fs::hard_link(&path, &link).unwrap();
-    assert!(author.authorize(MESSAGE).unwrap_err().message.contains("hard link"));
+    assert!(matches!(author.sign(MESSAGE), Err(Error::HardLink(_))));
     fs::remove_file(&path).unwrap();
-    assert_eq!(author.authorize(MESSAGE).unwrap_err().kind, Kind::Environment);
-    HashKey::create(&path, Strength::Classical).unwrap();
-    assert!(author.authorize(MESSAGE).unwrap_err().message.contains("another key"));
+    assert!(matches!(author.sign(MESSAGE), Err(Error::CannotLock(..))));
+    HashKey::generate(&path, Strength::Classical).unwrap();
+    assert!(matches!(author.sign(MESSAGE), Err(Error::Replaced(_))));
 
-    assert!(HashKey::create(&path, Strength::Classical).is_err(), "a key is never replaced");
+    assert!(HashKey::generate(&path, Strength::Classical).is_err(), "a key is never replaced");
     rewrite(&path, "secret = \"", "secret = \"00");
-    assert!(HashKey::open(&path).err().unwrap().message.contains("64 hex digits"));
+    assert!(matches!(HashKey::load(&path), Err(Error::BadSecret(_))));
 }

@@ -54,7 +54,8 @@ pub fn routes(pool: Arc<Pool>, packages: PathBuf) -> Router {
 async fn refuse_browsers(request: Request) -> Result<Request, Rejection> {
     if request.headers().contains_key(ORIGIN) {
         return Err(Rejection(
-            StatusCode::FORBIDDEN, Code::Refused,
+            StatusCode::FORBIDDEN,
+            Code::Refused,
             "requests from web pages are not served".into(),
         ));
     }
@@ -77,7 +78,8 @@ async fn upload(
         disk::create_dir(&endpoint.packages, Access::Public)?;
         if !path.exists() && !endpoint.has_room() {
             return Err(Rejection(
-                StatusCode::INSUFFICIENT_STORAGE, Code::Environment,
+                StatusCode::INSUFFICIENT_STORAGE,
+                Code::Environment,
                 "this host holds 1024 packages, or its disk is nearly full; delete some".into(),
             ));
         }
@@ -120,7 +122,10 @@ async fn invoke(
     .await
 }
 
-fn order(query: Vec<(String, String)>, body: Vec<u8>) -> Result<(Order, Option<String>), Rejection> {
+fn order(
+    query: Vec<(String, String)>,
+    body: Vec<u8>,
+) -> Result<(Order, Option<String>), Rejection> {
     let usage = |message: String| Rejection(StatusCode::BAD_REQUEST, Code::Usage, message);
     let (mut call, mut nonce, mut tenant, mut sealed) = (Call::default(), None, None, false);
     for (key, value) in query {
@@ -160,7 +165,8 @@ impl Endpoint {
     ) -> Result<(OwnedSemaphorePermit, Bytes), Rejection> {
         let too_large = || {
             Rejection(
-                StatusCode::PAYLOAD_TOO_LARGE, Code::TooLarge,
+                StatusCode::PAYLOAD_TOO_LARGE,
+                Code::TooLarge,
                 format!("the body is larger than {limit} bytes, or broke off"),
             )
         };
@@ -170,12 +176,18 @@ impl Endpoint {
         if claimed.is_some_and(|length| length > limit as u64) {
             return Err(too_large());
         }
-        let busy =
-            |_| Rejection(StatusCode::TOO_MANY_REQUESTS, Code::Busy, "this host is busy; try again".into());
+        let busy = |_| {
+            Rejection(
+                StatusCode::TOO_MANY_REQUESTS,
+                Code::Busy,
+                "this host is busy; try again".into(),
+            )
+        };
         let permit = Arc::clone(&self.requests).try_acquire_owned().map_err(busy)?;
         let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await;
-        let body = body
-            .map_err(|_| Rejection(StatusCode::REQUEST_TIMEOUT, Code::Usage, "the body took too long".into()))?;
+        let body = body.map_err(|_| {
+            Rejection(StatusCode::REQUEST_TIMEOUT, Code::Usage, "the body took too long".into())
+        })?;
         Ok((permit, body.map_err(|_| too_large())?))
     }
 
@@ -205,9 +217,11 @@ async fn blocking(
 
 fn missing(error: io::Error) -> Rejection {
     match error.kind() {
-        ErrorKind::NotFound => {
-            Rejection(StatusCode::NOT_FOUND, Code::BadPath, "no function has that id; upload it".into())
-        }
+        ErrorKind::NotFound => Rejection(
+            StatusCode::NOT_FOUND,
+            Code::BadPath,
+            "no function has that id; upload it".into(),
+        ),
         _ => Error::System(error).into(),
     }
 }

@@ -61,7 +61,9 @@ fn next_rotation(status: Status) -> Due {
 /// Also ends when the time has passed without the clock showing it, because it was set back.
 fn sleep_until_first(clock: &dyn Clock, dues: &[Due]) {
     let left = || {
-        let left = |&Due(time, more): &Due| clock.until(time) + more.saturating_sub(Duration::from_secs(clock.now().since(time)));
+        let left = |&Due(time, more): &Due| {
+            clock.until(time) + more.saturating_sub(Duration::from_secs(clock.now().since(time)))
+        };
         dues.iter().map(left).min().unwrap_or_default()
     };
     let deadline = Instant::now() + left();

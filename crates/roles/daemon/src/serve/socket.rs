@@ -35,7 +35,8 @@ pub struct Caller<'a> {
 
 /// Listens for this user, and for `group`.
 pub fn listen(path: &Path, group: Option<&str>) -> Result<UnixListener> {
-    let cannot = |doing: &str, cause| Error::Socket { doing: doing.into(), path: path.into(), cause };
+    let cannot =
+        |doing: &str, cause| Error::Socket { doing: doing.into(), path: path.into(), cause };
     let id_of = |group: &str| {
         let by_name = || Some(Group::from_name(group).ok()??.gid.as_raw());
         group.parse().ok().or_else(by_name).ok_or_else(|| Error::UnknownGroup(group.into()))

@@ -5,8 +5,8 @@ use sgx_isa::{
     ErrorCode, Keypolicy, Keyrequest, PageType, Report, Secinfo, SecinfoFlags, Targetinfo,
 };
 
+use super::Enclave;
 use super::build::permissions;
-use super::{Enclave};
 use crate::Fault;
 
 /// A leaf either faults or leaves a code in RAX.
