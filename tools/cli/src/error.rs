@@ -64,7 +64,6 @@ pub fn advice(code: Code) -> &'static str {
             ". If its clock was wrong, run `bellerophon host provision --start-over`"
         }
         Code::NotInInventory => ". Run `bellerophon provider add` for it",
-        Code::OtherOwner => ", with `sudo -u`",
         Code::NotProvisioned => {
             ". The daemon provisions it when it can; `bellerophon host provision` shows why not"
         }
@@ -83,8 +82,18 @@ macro_rules! advised {
     )*};
 }
 
-advised!(disk::Error, documents::Error, image::Error, surname::Error);
-advised!(provider::Error, launch::Problem);
+advised!(documents::Error, image::Error, surname::Error, provider::Error, launch::Problem);
+
+impl From<disk::Error> for Error {
+    fn from(error: disk::Error) -> Self {
+        match error {
+            disk::Error::OtherOwner { uid, .. } => {
+                Self::new(error.code(), format_args!("{error}, with `sudo -u '#{uid}'`"))
+            }
+            error => Self::advised(&error),
+        }
+    }
+}
 
 impl From<launch::Error> for Error {
     fn from(error: launch::Error) -> Self {
@@ -105,6 +114,7 @@ impl From<launch::Error> for Error {
 impl From<daemon::Error> for Error {
     fn from(error: daemon::Error) -> Self {
         match error {
+            daemon::Error::File(error) => error.into(),
             daemon::Error::Launch(error) => error.into(),
             error => Self::advised(&error),
         }
