@@ -4,8 +4,8 @@ use std::env;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use host::Folder;
 use image::SignedImage;
+use launch::Host;
 use platform::Enclave;
 use platform::runner::{self, Exit, Network};
 
@@ -15,8 +15,8 @@ static ALLOCATOR: platform::HugePages = platform::HugePages;
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [host, program @ ..] = &arguments[..] else { bail!("usage: run-plain HOST IMAGE [ARGS]") };
-    let bytes = files::read(program[0].as_ref(), u32::MAX.into())?;
-    let cpu = Folder::open(host.as_ref())?.cpu()?;
+    let bytes = disk::read(program[0].as_ref(), u32::MAX.into())?;
+    let cpu = Host::open(host.as_ref())?.cpu()?;
     let enclave = Enclave::load(&*cpu, &SignedImage::parse(&bytes)?)?;
     drop(bytes);
     let (threads, args): (_, Vec<_>) =

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use host::Folder;
 use image::{Claims, Program, SigningKey, Sizes};
+use launch::Host;
 use tempfile::TempDir;
 use wait4::Wait4;
 
@@ -45,8 +45,8 @@ impl Cloud {
         self.dir.path().join(name)
     }
 
-    pub fn host(&self) -> Result<Folder> {
-        Ok(Folder::open(&self.join(HOST))?)
+    pub fn host(&self) -> Result<Host> {
+        Ok(Host::open(&self.join(HOST))?)
     }
 
     /// The ELF of one of `benches/programs`.
@@ -85,7 +85,7 @@ impl Cloud {
         let image = Program::parse(&elf, Sizes::new(64 << 20, 1 << 20, 16)?)?.image(Vec::new())?;
         let signed = SigningKey::generate().sign(image, Claims::default());
         let path = self.join(&format!("{program}.plain"));
-        files::write(&path, files::Access::Public, |out| signed.write(out))?;
+        disk::write(&path, disk::Access::Public, |out| signed.write(out))?;
         Ok(signed.sigstruct.enclavehash)
     }
 

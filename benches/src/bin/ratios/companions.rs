@@ -6,10 +6,12 @@ use std::time::Duration;
 use aes::Aes128;
 use aes::cipher::{BlockCipherEncrypt, KeyInit};
 use anyhow::{Context, Result, ensure};
+use clock::{Clock, SystemClock};
 use crypto_bigint::modular::{FixedMontyForm, FixedMontyParams};
 use crypto_bigint::{Odd, U256, U3072};
+use disk::Access;
+use documents::Published;
 use encryptor::Package;
-use files::{Access, ManufacturerFile};
 use hases::{MasterKey, Mode, SignerId};
 use ml_dsa::{ExpandedSigningKey, MlDsa65};
 use protocol::Bytes;
@@ -120,7 +122,7 @@ pub fn hases(cloud: &Cloud, table: &mut Table) -> Result<()> {
 
     let (mut signer, path) = (signer(Mode::La), cloud.target.join("hases-state"));
     let store = |state: &hases::State| {
-        files::write(&path, Access::Private, |out| out.write_all(state)).is_ok()
+        disk::write(&path, Access::Private, |out| out.write_all(state)).is_ok()
     };
     let mut on_disk = || wall(|| Ok(signer.sign(&[[0; 32]], store)?));
     table.add("la-hases-stored", None, take_turns(201, [&mut on_disk, &mut ed25519])?);
@@ -133,8 +135,8 @@ pub fn receipt(cloud: &Cloud, table: &mut Table) -> Result<()> {
     let (file, package) =
         (cloud.output("vouch", "nonce")?, std::fs::read(cloud.join("vouch.pkg"))?);
     let measurement = Bytes(Package::parse(&package)?.enclave()?.image.mrenclave());
-    let verifier = Verifier::new(&ManufacturerFile::read(&cloud.join("manufacturer.toml"))?);
-    let now = files::time::now();
+    let verifier = Verifier::new(&Published::load(&cloud.join("manufacturer.toml"))?.manufacturer);
+    let now = SystemClock.now();
     let expected = Expected { measurement, nonce: b"nonce", made: now..=now };
     let mut verify = || {
         cpu(|| {

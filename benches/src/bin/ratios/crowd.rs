@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use files::Document;
-use host::Folder;
+use disk::Document;
+use launch::Host;
 
 use crate::cloud::{Cloud, HOST};
 use crate::harness::{Table, take_turns};
@@ -22,7 +22,7 @@ pub fn report(cloud: &Cloud, table: &mut Table) -> Result<()> {
     let tpm = SlowTpm::start(&host.join("slow-tpm"), host.join(&host.config.tpm))?;
     cloud.bellerophon(&format!("sandbox stop . {HOST}"))?;
     host.config.tpm = "slow-tpm".into();
-    host.config.save(&host.join(Folder::CONFIG))?;
+    host.config.save(&host.join(Host::CONFIG))?;
     cloud.bellerophon(&format!("sandbox start . {HOST}"))?;
     cloud.pack(PROGRAM)?;
     // The first launch opens the session with the TPM.

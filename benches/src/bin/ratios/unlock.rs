@@ -6,10 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use blst::{blst_fp12, min_pk};
 use encryptor::Package;
-use host::control::{Command, Daemon};
-use host::launch::Launch;
-use protocol::function::{Call, Order, Outcome};
-use protocol::wire;
+use launch::function::{Call, Order, plain_outcome};
+use launch::request::Invoke;
+use launch::steps::{self, Stub};
 
 use crate::cloud::{Cloud, RECIPIENT};
 use crate::harness::{Table, Time, cpu, take_turns, wall};
@@ -56,9 +55,9 @@ pub fn hardened(usual: &Cloud, table: &mut Table) -> Result<()> {
 pub fn unlock(cloud: &Cloud) -> Result<impl FnMut() -> Result<Duration>> {
     let (bytes, host) = (fs::read(cloud.join(&format!("{PROGRAM}.pkg")))?, cloud.host()?);
     Ok(move || {
-        let (package, mut daemon) = (Package::parse(&bytes)?, Daemon::connect(&host)?);
-        let launch = Launch::load(&*host.cpu()?, &package.enclave()?)?;
-        wall(|| Ok(launch.fetch_key(&mut daemon, package.authenticator)?))
+        let (package, mut daemon) = (Package::parse(&bytes)?, host.connect()?);
+        let enclave = steps::load(&*host.cpu()?, &package.enclave()?)?;
+        wall(|| Ok(Stub(&enclave).fetch_key(&mut daemon, package.authenticator)?))
     })
 }
 
@@ -87,15 +86,13 @@ fn sealed(cloud: &Cloud) -> Result<Order> {
 
 /// One call of `add`, through the daemon's socket.
 fn call(cloud: &Cloud, order: Order) -> Result<impl FnMut() -> Result<Duration>> {
-    let (is_plain, mut daemon) =
-        (matches!(order, Order::Plain(_)), Daemon::connect(&cloud.host()?)?);
-    let command =
-        Command::Invoke { package: fs::read(cloud.join("add.pkg"))?, order, tenant: None };
+    let (is_plain, mut daemon) = (matches!(order, Order::Plain(_)), cloud.host()?.connect()?);
+    let request = Invoke { package: fs::read(cloud.join("add.pkg"))?, order, tenant: None };
     Ok(move || {
+        let request = request.clone();
         wall(|| {
-            let answer: Vec<u8> = daemon.ask(&command)?;
-            let sum = wire::decode(&answer).map(|outcome: Outcome| outcome.stdout);
-            ensure!(!is_plain || sum.is_some_and(|sum| sum == b"42\n"), "a wrong sum");
+            let answer = daemon.ask(request)?;
+            ensure!(!is_plain || plain_outcome(&answer)?.stdout == b"42\n", "a wrong sum");
             Ok(())
         })
     })
