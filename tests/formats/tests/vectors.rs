@@ -1,8 +1,8 @@
 //! The vectors, and seeded changes to them.
 
 use bellerophon_formats::{VECTORS, judge};
+use documents::{Card, Document};
 use fastrand::Rng;
-use files::{Card, Document};
 use protocol::{Bytes, CpuId, Firmware, Period, PublicKey, Silicon};
 
 #[test]

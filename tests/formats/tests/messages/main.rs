@@ -4,6 +4,7 @@
 
 mod approval;
 mod attestation;
+mod daemon;
 mod enclave;
 mod function;
 mod labels;
