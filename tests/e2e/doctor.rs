@@ -99,7 +99,7 @@ fn a_live_host_s_tpm_clock_server_and_signer_are_checked() {
     assert_eq!(problems(), ["tpm", "server", "signer"]);
     let _tpm =
         tpm_device::swtpm::Swtpm::start(&sandbox.dir.join("hardware/machine-1/tpm")).unwrap();
-    let clock = "machine-1/clock.toml";
-    sandbox.edit(clock, clock, |last: &mut host::ClockRecord| last.time = last.time.minus(3600));
+    let file = "machine-1/clock.toml";
+    sandbox.edit(file, file, |last: &mut clock::Reading| last.time = last.time.minus(3600));
     assert_eq!(problems(), ["clock", "server", "signer"]);
 }

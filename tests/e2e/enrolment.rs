@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use files::Enrolment;
-use host::FusesFile;
+use documents::{Document, Enrolment};
+use fuses::FusesFile;
 use tempfile::TempDir;
 use tpm_device::swtpm::Swtpm;
 
@@ -133,7 +133,7 @@ fn enrolment_wants_a_vendor_s_certificate_and_is_all_or_nothing(database: &str) 
         init_host(&sandbox, name);
         tpm
     });
-    let good: Enrolment = files::Document::load(&sandbox.dir.join("good/enrolment.toml")).unwrap();
+    let good = Enrolment::load(&sandbox.dir.join("good/enrolment.toml")).unwrap();
     let enrol_with = |change: &dyn Fn(&mut Enrolment)| {
         sandbox.edit("fake/enrolment.toml", "second.toml", change);
         sandbox.run(&format!(

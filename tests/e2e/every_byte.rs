@@ -1,9 +1,9 @@
 //! No byte of a package can change, and none can go.
 
-use encryptor::Package;
-use files::{Failure, Kind};
-use host::control::{Command, Daemon};
-use host::launch::Launch;
+use failure::{Coded, Kind};
+use launch::PackageFile;
+use launch::request::Invoke;
+use launch::steps::{self, Stub};
 use protocol::function::{Call, Order};
 
 use crate::support::*;
@@ -12,14 +12,17 @@ use crate::support::*;
 fn assert_covered(
     whole: &[u8],
     places: impl Iterator<Item = usize>,
-    mut use_it: impl FnMut(&[u8]) -> files::Result<()>,
+    mut use_it: impl FnMut(&[u8]) -> launch::Result<()>,
 ) {
     let mut changed = whole.to_vec();
     for at in places {
         changed[at] ^= 1 << (at % 8);
         for damaged in [&changed, &whole[..at]] {
-            let Failure { kind, message } = use_it(damaged).expect_err(&format!("byte {at}"));
-            assert!(matches!(kind, Kind::Usage | Kind::Refused), "byte {at}: {message}");
+            let error = use_it(damaged).expect_err(&format!("byte {at}"));
+            assert!(
+                matches!(error.code().kind(), Kind::Usage | Kind::Refused),
+                "byte {at}: {error}"
+            );
         }
         changed[at] = whole[at];
     }
@@ -30,16 +33,17 @@ fn assert_covered(
 #[test]
 fn every_byte_of_a_program_s_head_and_every_chunk_of_its_pages_is_covered() {
     let sandbox = Sandbox::up("");
-    let (forgery, folder) = (Forgery::new(&sandbox), sandbox.folder("machine-1"));
-    let (cpu, whole) = (folder.cpu().unwrap(), forgery.package());
+    let (forgery, host) = (Forgery::new(&sandbox), sandbox.host("machine-1"));
+    let (cpu, whole) = (host.cpu().unwrap(), forgery.package());
     let content = forgery.signed.image.regions().iter().filter_map(|region| region.measured());
     let head = whole.len() - content.map(<[u8]>::len).sum::<usize>();
     let mut rng = fastrand::Rng::with_seed(1);
     let chunks = (head..whole.len()).step_by(256).map(|chunk| chunk + rng.usize(..256));
     assert_covered(&whole, (0..head).chain(chunks), |bytes| {
-        let package = Package::parse(bytes).map_err(Failure::usage)?;
-        let launch = Launch::load(&*cpu, &package.enclave().map_err(Failure::usage)?)?;
-        launch.unlock(&mut Daemon::connect(&folder)?, package.authenticator)
+        let file = PackageFile::new("changed.pkg", bytes.into());
+        let (package, signed) = file.program()?;
+        let enclave = steps::load(&*cpu, &signed)?;
+        Stub(&enclave).unlock(&mut host.connect()?, package.authenticator)
     });
 }
 
@@ -50,10 +54,9 @@ fn every_byte_of_a_function_package_and_of_a_sealed_call_is_covered() {
     let seal = "seal add.pkg --manufacturer manufacturer.toml --for machine-1/card.toml -o call";
     sandbox.run(&format!("{seal} --export add -- 40 2")).ok();
     let (package, call) = (sandbox.read("add.pkg"), sandbox.read("call"));
-    let mut daemon = Daemon::connect(&sandbox.folder("machine-1")).unwrap();
+    let mut daemon = sandbox.host("machine-1").connect().unwrap();
     let mut invoke = |package: &[u8], order| {
-        let command = Command::Invoke { package: package.into(), order, tenant: None };
-        daemon.ask::<Vec<u8>>(&command).map(drop)
+        daemon.ask(Invoke { package: package.into(), order, tenant: None }).map(drop)
     };
     assert_covered(&package, 0..package.len(), |it| invoke(it, Order::Plain(Call::default())));
     assert_covered(&call, 0..call.len(), |it| invoke(&package, Order::Sealed(it.into())));

@@ -1,33 +1,59 @@
 //! Packages live until they expire, and then stay dead.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use documents::time::show;
 use encryptor::Package;
-use files::time::{now, parse_timestamp, show};
-use host::ClockRecord;
 use protocol::enclave::Request;
 use protocol::{Major, Refusal};
 
 use crate::support::*;
 
 const CARD: &str = "machine-1/card.toml";
+const STORED: &str = "machine-1/packages/hello.pkg";
+
+/// The one test of epochs on the system's clock. The others set theirs.
+#[test]
+fn a_package_lives_and_expires_by_the_real_clock() {
+    let sandbox = Sandbox::up("--major 9s --minor 3s");
+    // The first `pack` may have to make a signing key, which is slow.
+    sandbox.pack_hello(CARD, "unused.pkg", "").ok();
+    let schedule = sandbox.manufacturer().schedule;
+    let first = schedule.major_at(sandbox.now()).next();
+    wait_for("an epoch begins", || sandbox.now() >= schedule.start(first));
+    let expires = schedule.end(first).plus(6);
+    sandbox.pack_hello(CARD, STORED, &format!("--expires {}", show(expires))).ok();
+
+    let (run, mut last_launch) = (format!("run {STORED} --host machine-1"), None);
+    wait_for("the package is refused", || {
+        let (outcome, now) = (sandbox.run(&run), sandbox.now());
+        assert!(outcome.status == 0 || now >= expires, "{outcome:?}");
+        if outcome.status == 0 {
+            last_launch = Some(now);
+        }
+        outcome.status != 0
+    });
+    assert!(last_launch >= Some(schedule.end(first)));
+    sandbox.run(&run).fails(3, "too late: the package expired");
+    assert_eq!(Package::parse(&sandbox.read(STORED)).unwrap().header.major, first.next());
+}
 
 #[test]
 fn an_expired_package_stays_refused_whatever_the_host_restores() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
-    let expires =
-        sandbox.pack_hello(CARD, "short.pkg", "--expires 10s --json").ok().json()["expires"]
-            .clone();
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
+    let packed = sandbox.pack_hello(CARD, "short.pkg", "--expires 5m --json").ok().json();
+    let expires = sandbox.expiry("short.pkg");
+    assert_eq!(packed["expires"], show(expires));
+    sandbox.pass_to(expires.minus(1));
+    sandbox.wait_until_current("machine-1");
     sandbox.greets("short.pkg", "machine-1");
     let old_disk = sandbox.files("machine-1");
-    let refusal = sandbox.until_refused("short.pkg", "machine-1").fails(3, "too late");
-    assert!(
-        refusal.contains(expires.as_str().unwrap()) && refusal.contains("clock says 20"),
-        "{refusal}"
-    );
-    assert!(now() >= parse_timestamp(expires.as_str().unwrap()).unwrap());
+
+    sandbox.pass(2 * MINUTE);
+    sandbox.wait_until_current("machine-1");
     let still_refused = || sandbox.run("run short.pkg --host machine-1").fails(3, "too late");
+    let (refusal, clock) = (still_refused(), format!("clock says {}", show(sandbox.now())));
+    assert!(refusal.contains(&show(expires)) && refusal.contains(&clock), "{refusal}");
 
     sandbox.run("host provision --host machine-1").ok();
     still_refused();
@@ -61,49 +87,59 @@ fn an_expired_package_stays_refused_whatever_the_host_restores() {
 
 #[test]
 fn an_enclave_that_was_kept_alive_refuses_what_has_since_expired() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
     sandbox.pack_hello(CARD, "short.pkg", "--expires 1m").ok();
     sandbox.pack_hello(CARD, "long.pkg", "--expires 2h").ok();
     let rig = Rig::take_over(&sandbox, "machine-1");
     let (old, short) = (rig.start("decryption", rig.honest()), sandbox.read("short.pkg"));
     rig.unlock(&old, &short).unwrap();
-    rig.rotate(rig.honest(), now().plus(120)).unwrap();
+    rig.rotate(rig.honest(), sandbox.now().plus(5 * MINUTE)).unwrap();
     assert!(matches!(rig.unlock(&old, &short), Err(Refusal::Expired { .. })));
     rig.unlock(&old, &sandbox.read("long.pkg")).unwrap();
 }
 
+/// Launches the stored package, two at a time, for as long as `work` takes.
+fn launching_meanwhile(sandbox: &Sandbox, work: impl FnOnce() + Send) {
+    thread::scope(|scope| {
+        let working = scope.spawn(work);
+        while !working.is_finished() {
+            let other = scope.spawn(|| sandbox.greets(STORED, "machine-1"));
+            sandbox.greets(STORED, "machine-1");
+            other.join().unwrap();
+        }
+    });
+}
+
 #[test]
 fn a_stored_package_launches_through_every_rotation_until_it_expires() {
-    const STORED: &str = "machine-1/packages/hello.pkg";
-    let sandbox = Sandbox::up("--major 8s --minor 2s");
-    let (schedule, first) = (sandbox.manufacturer().schedule, sandbox.fresh_epoch());
-    let expires = schedule.start(Major(first.0 + 3)).plus(6);
+    let sandbox = Sandbox::with_clock("--major 1h --minor 15m");
+    let expires = sandbox.manufacturer().schedule.start(Major(3)).plus(45 * MINUTE);
     sandbox.pack_hello(CARD, "first.pkg", &format!("--expires {}", show(expires))).ok();
     sandbox.write(STORED, sandbox.read("first.pkg"));
     sandbox.write("machine-1/packages/notes.txt", "not a package");
 
-    let done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        for _ in 0..2 {
-            scope.spawn(|| {
-                while !done.load(Ordering::Relaxed) {
-                    let outcome = sandbox.run(&format!("run {STORED} --host machine-1"));
-                    assert!(outcome.status == 0 || now() >= expires, "{outcome:?}");
-                }
-            });
-        }
-        wait_for("it is about to expire", || now() >= expires.minus(1));
-        done.store(true, Ordering::Relaxed);
-    });
+    // The steps fall after each rotation is due, and late in each lead.
+    sandbox.pass(2 * MINUTE);
+    while sandbox.now().plus(5 * MINUTE) < expires {
+        launching_meanwhile(&sandbox, || {
+            sandbox.pass(5 * MINUTE);
+            sandbox.wait_until_current("machine-1");
+        });
+    }
+    sandbox.greets(STORED, "machine-1");
     sandbox.run("run first.pkg --host machine-1").fails(3, "too late");
-    sandbox.until_refused(STORED, "machine-1").fails(3, "too late: the package expired");
+    sandbox.pass_to(expires.plus(17 * MINUTE));
+    sandbox.wait_until_current("machine-1");
+    sandbox
+        .run(&format!("run {STORED} --host machine-1"))
+        .fails(3, "too late: the package expired");
     sandbox
         .run(&format!("host reencrypt {STORED} --host machine-1 -o later.pkg"))
         .fails(3, "too late");
 
     let (before, after) = (sandbox.read("first.pkg"), sandbox.read(STORED));
     let (before, after) = (Package::parse(&before).unwrap(), Package::parse(&after).unwrap());
-    assert_eq!((after.header.major.0, after.header.expires), (first.0 + 3, expires));
+    assert_eq!((after.header.major.0, after.header.expires), (3, expires));
     assert!(before.payload == after.payload);
     assert_eq!(sandbox.files("machine-1/packages").len(), 2);
     assert_eq!(sandbox.read("machine-1/packages/notes.txt"), b"not a package");
@@ -111,7 +147,7 @@ fn a_stored_package_launches_through_every_rotation_until_it_expires() {
 
 #[test]
 fn re_encryption_goes_forward_only_and_never_past_the_expiry() {
-    let sandbox = Sandbox::up("--machines 2 --major 1h");
+    let sandbox = Sandbox::with_clock("--machines 2 --major 1h");
     sandbox.pack_hello(CARD, "now.pkg", "--expires 90m").ok();
     let moved =
         sandbox.run("host reencrypt now.pkg --host machine-1 -o next.pkg --json").ok().json();
@@ -144,24 +180,11 @@ fn re_encryption_goes_forward_only_and_never_past_the_expiry() {
 
 #[test]
 fn a_machine_that_was_off_for_many_major_epochs_provisions_and_keeps_its_packages() {
-    let sandbox = Sandbox::up("--major 6s --minor 1s");
-    let schedule = sandbox.manufacturer().schedule;
+    let sandbox = Sandbox::with_clock("--major 1h");
     sandbox.run("sandbox stop . machine-1").ok();
-    // Sealed to an epoch that the machine stopped with a key for.
-    let mut package = Forgery::new(&sandbox);
-    let rig = Rig::take_over(&sandbox, "machine-1");
-    let status: protocol::enclave::Status =
-        protocol::wire::decode(&rig.rotate(rig.honest(), Default::default()).unwrap()).unwrap();
-    drop(rig);
-    package.header.major = *status.majors.last().unwrap();
-    package.reseal(&sandbox);
-    package.save(&sandbox, "machine-1/packages/kept.pkg");
-
-    wait_for("four epochs have passed", || schedule.major_at(now()).0 > package.header.major.0 + 4);
-    // To the machine this was another boot, long ago. Only the server can vouch for its clock.
-    sandbox.edit("machine-1/clock.toml", "machine-1/clock.toml", |last: &mut ClockRecord| {
-        (last.boot, last.time) = ("another".into(), last.time.minus(last.uptime + 10 * 86_400));
-    });
+    sandbox.pack_hello(CARD, "machine-1/packages/kept.pkg", "--expires 30d").ok();
+    // Only the server can vouch for the machine's clock after this.
+    sandbox.reboot_after(10 * DAY);
     sandbox.run("sandbox start . machine-1").ok();
     sandbox.greets("machine-1/packages/kept.pkg", "machine-1");
     sandbox.pack_hello(CARD, "machine-1/packages/new.pkg", "").ok();
@@ -171,20 +194,16 @@ fn a_machine_that_was_off_for_many_major_epochs_provisions_and_keeps_its_package
 
 #[test]
 fn a_clock_that_jumps_erases_nothing_without_consent() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
     sandbox.run("sandbox down .").ok();
-    let expires =
-        sandbox.pack_hello(CARD, "short.pkg", "--expires 3s --json").ok().json()["expires"].clone();
-    let expires = parse_timestamp(expires.as_str().unwrap()).unwrap();
-    // By its uptime the machine now takes it to be a day earlier than its clock says.
-    sandbox.edit("machine-1/clock.toml", "machine-1/clock.toml", |last: &mut ClockRecord| {
-        last.time = last.time.minus(86_400)
-    });
+    sandbox.pack_hello(CARD, "short.pkg", "--expires 3m").ok();
+    sandbox.jump(20 * MINUTE);
     sandbox.run("sandbox start . machine-1").ok();
-    wait_for("the package would have been erased", || now() > expires.plus(2));
 
     sandbox.run("host rotate --host machine-1").fails(3, "--accept-clock");
-    assert!(sandbox.status("machine-1")["problem"].as_str().unwrap().contains("no key was erased"));
+    let status = sandbox.status("machine-1");
+    assert!(status["problem"].as_str().unwrap().contains("no key was erased"));
+    assert_eq!(status["problem_code"], "clock-jump");
     sandbox.greets("short.pkg", "machine-1");
     sandbox.run("host rotate --host machine-1 --accept-clock").ok();
     sandbox.run("run short.pkg --host machine-1").fails(3, "too late");
@@ -192,14 +211,14 @@ fn a_clock_that_jumps_erases_nothing_without_consent() {
 
 #[test]
 fn a_machine_that_rotated_into_the_future_can_start_over() {
-    let sandbox = Sandbox::up("");
+    let sandbox = Sandbox::with_clock("");
     sandbox.pack_hello(CARD, "hello.pkg", "").ok();
     let rig = Rig::take_over(&sandbox, "machine-1");
-    rig.rotate(rig.honest(), now().plus(365 * 86_400)).unwrap();
+    rig.rotate(rig.honest(), sandbox.now().plus(365 * DAY)).unwrap();
     drop(rig);
     sandbox.run("sandbox start . machine-1").fails(3, "--start-over");
     let status = sandbox.run("host provision --host machine-1 --start-over --json").ok().json();
-    assert!((86_000..=86_400).contains(&status["seconds_left"].as_u64().unwrap()));
+    assert_eq!(status["seconds_left"], DAY);
     assert_eq!((&status["major_epoch"], &status["tpm_writes"]), (&0.into(), &6.into()));
     sandbox.greets("hello.pkg", "machine-1");
 }

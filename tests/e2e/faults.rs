@@ -6,11 +6,10 @@ use std::net::TcpStream;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-use files::time::now;
-use host::Config;
-use host::control::Command;
-use protocol::wire;
+use launch::Config;
+use launch::request::{Message, Unlock, WIRE};
 use rustix::process::{Signal, kill_process};
 use tpm_device::swtpm::Swtpm;
 
@@ -18,9 +17,11 @@ use crate::support::*;
 
 const CARD: &str = "machine-1/card.toml";
 const RUN: &str = "run hello.pkg --host machine-1";
+/// With minor epochs of ten minutes, a rotation is due after this.
+const A_ROTATION: u64 = 25 * MINUTE;
 
-fn packed(options: &str) -> Sandbox {
-    let sandbox = Sandbox::up(options);
+fn packed() -> Sandbox {
+    let sandbox = Sandbox::with_clock("");
     sandbox.pack_hello(CARD, "hello.pkg", "").ok();
     sandbox
 }
@@ -35,10 +36,12 @@ fn own_daemon(sandbox: &Sandbox, stderr: Stdio) -> (Background, Swtpm) {
     (daemon, tpm)
 }
 
-fn wait_for_a_rotation(sandbox: &Sandbox) {
+fn pass_a_rotation(sandbox: &Sandbox) {
     let erased_until = || sandbox.status("machine-1")["erased_until"].clone();
     let before = erased_until();
-    wait_for("it rotates", || erased_until() != before);
+    sandbox.pass(A_ROTATION);
+    sandbox.wait_until_current("machine-1");
+    assert_ne!(erased_until(), before);
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn a_full_or_read_only_disk_keeps_the_old_package() {
 fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
     for folder in ["machine-1", "machine-1/keystore"] {
         let Some(mut disk) = SmallDisk::new() else { return };
-        let (sandbox, config) = (packed("--major 1h --minor 1s"), "machine-1/host.toml");
+        let (sandbox, config) = (packed(), "machine-1/host.toml");
         let move_to_disk = || {
             sandbox.edit(config, config, |config: &mut Config| {
                 let hardware = sandbox.dir.join("hardware/machine-1");
@@ -74,8 +77,7 @@ fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
         let tpm = || sandbox.read("hardware/machine-1/tpm/tpm2-00.permall");
         let during = |cause: &str| {
             let rotate = || sandbox.run("host rotate --host machine-1");
-            let since = now();
-            wait_for("a rotation is due", || now() > since.plus(2));
+            sandbox.pass(A_ROTATION);
             rotate().fails(4, cause);
             wait_for("the status says why", || {
                 sandbox.status("machine-1")["problem"].as_str().is_some_and(|it| it.contains(cause))
@@ -85,7 +87,7 @@ fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
             sandbox.greets("hello.pkg", "machine-1");
             assert!(tpm() == before, "the TPM was written to");
         };
-        disk.with_each_fault(during, || wait_for_a_rotation(&sandbox));
+        disk.with_each_fault(during, || pass_a_rotation(&sandbox));
         sandbox.greets("hello.pkg", "machine-1");
     }
 }
@@ -93,7 +95,7 @@ fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
 #[test]
 fn a_nearly_full_disk_takes_no_upload_and_a_package_that_it_endangers_is_named() {
     let Some(mut disk) = SmallDisk::new() else { return };
-    let sandbox = Sandbox::up("--major 8s --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h");
     disk.take(&sandbox.dir.join("machine-1/packages"));
     sandbox.pack_example("add", "");
     let package = sandbox.read("add.pkg");
@@ -109,18 +111,26 @@ fn a_nearly_full_disk_takes_no_upload_and_a_package_that_it_endangers_is_named()
         problem.as_str().is_some_and(|it| it.contains("stored.pkg"))
             && contains(&sandbox.read("logs/machine-1.log"), cause.as_bytes())
     };
+    let schedule = sandbox.manufacturer().schedule;
+    let epoch_end = || schedule.end(schedule.major_at(sandbox.now()));
     let store = || {
-        sandbox.fresh_epoch();
+        sandbox.pass_to(epoch_end());
+        sandbox.wait_until_current("machine-1");
         sandbox.pack_hello(CARD, "machine-1/packages/stored.pkg", "").ok();
+        pass_a_rotation(&sandbox);
         wait_for("all is well", || sandbox.status("machine-1")["problem"].is_null());
     };
+    let renew = |cause: &str| {
+        sandbox.pass_to(epoch_end().minus(MINUTE));
+        wait_for("it is named", || is_named(cause));
+    };
     store();
-    disk.with_each_fault(|cause| wait_for("it is named", || is_named(cause)), store);
+    disk.with_each_fault(renew, store);
 }
 
 #[test]
 fn launches_fail_clearly_while_the_tpm_is_dead_and_go_on_when_it_is_back() {
-    let sandbox = packed("");
+    let sandbox = packed();
     sandbox.run("sandbox stop . server").ok();
     for _ in 0..5 {
         sandbox.greets("hello.pkg", "machine-1");
@@ -135,7 +145,7 @@ fn launches_fail_clearly_while_the_tpm_is_dead_and_go_on_when_it_is_back() {
 
 #[test]
 fn an_enclave_that_is_killed_is_loaded_again() {
-    let sandbox = packed("");
+    let sandbox = packed();
     sandbox.pack_example("add", "");
     let (daemon, _tpm) = own_daemon(&sandbox, Stdio::null());
     let process = format!("/proc/{}", daemon.0.id());
@@ -161,17 +171,17 @@ fn an_enclave_that_is_killed_is_loaded_again() {
 
 #[test]
 fn a_second_daemon_is_refused_and_disturbs_nothing() {
-    let sandbox = packed("");
+    let sandbox = packed();
     sandbox.run("host serve --host machine-1").fails(4, "is using it");
     sandbox.greets("hello.pkg", "machine-1");
 }
 
 #[test]
 fn callers_that_stall_or_vanish_do_not_keep_others_out() {
-    let sandbox = packed("");
+    let sandbox = packed();
     let socket = sandbox.dir.join("machine-1/daemon.sock");
     let command =
-        wire::frame(&Command::Unlock { authenticator: vec![0; 600], hello: vec![0; 530] });
+        WIRE.frame(&Message::from(Unlock { authenticator: vec![0; 600], hello: vec![0; 530] }));
     let call = |length: usize| {
         let mut stream =
             tpm_device::with_short_path(&socket, |it| UnixStream::connect(it)).unwrap();
@@ -188,8 +198,10 @@ fn callers_that_stall_or_vanish_do_not_keep_others_out() {
     let _at_the_endpoint = crowd(&http, 260);
     let mut launch = Background::start(&mut bellerophon(&sandbox.dir, RUN));
     // Far sooner than the daemon gives up on a caller while it has room.
-    let deadline = now().plus(60);
-    wait_for("the launch ends", || launch.0.try_wait().unwrap().is_some() || now() > deadline);
+    let deadline = Instant::now() + Duration::from_secs(60);
+    wait_for("the launch ends", || {
+        launch.0.try_wait().unwrap().is_some() || Instant::now() > deadline
+    });
     assert!(launch.0.try_wait().unwrap().is_some_and(|status| status.success()));
     let _at_the_signer = crowd(&sandbox.address("/signer"), 70);
     sandbox.run("host provision --host machine-1").ok();
@@ -198,7 +210,7 @@ fn callers_that_stall_or_vanish_do_not_keep_others_out() {
 
 #[test]
 fn a_closed_pipe_or_a_full_log_is_no_crash() {
-    let sandbox = packed("--major 1h --minor 1s");
+    let sandbox = packed();
     let closed = || Stdio::from(std::io::pipe().unwrap().1);
     let full = || Stdio::from(File::create("/dev/full").unwrap());
     for (words, stdout, status) in [
@@ -218,8 +230,8 @@ fn a_closed_pipe_or_a_full_log_is_no_crash() {
         assert_eq!(ended.unwrap().code(), Some(status), "{words}");
     }
     let _daemon = own_daemon(&sandbox, full());
-    wait_for_a_rotation(&sandbox);
-    wait_for_a_rotation(&sandbox);
+    pass_a_rotation(&sandbox);
+    pass_a_rotation(&sandbox);
 
     let signer = format!("provider serve --dir provider --listen {}", sandbox.address("/signer"));
     let _services = [("server", "manufacturer serve --dir manufacturer"), ("provider", &signer)]
@@ -264,7 +276,8 @@ fn private_files_and_sockets_are_private_whatever_the_umask() {
 
 #[test]
 fn the_daemon_says_when_its_keys_will_run_out() {
-    let sandbox = Sandbox::up("--major 48s");
+    let sandbox = Sandbox::with_clock("--major 1h");
     sandbox.run("sandbox stop . server").ok();
+    sandbox.pass(59 * MINUTE);
     wait_for("it warns", || contains(&sandbox.read("logs/machine-1.log"), b"keys_run_out=\"20"));
 }

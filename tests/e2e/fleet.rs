@@ -1,7 +1,7 @@
 //! Pools, any-machine packages, and a machine's life: firmware, revocation and sale.
 
 use encryptor::Package;
-use host::FusesFile;
+use fuses::FusesFile;
 use protocol::enclave::Request;
 use protocol::{Refusal, Target, wire};
 
@@ -35,7 +35,7 @@ fn sell(sandbox: &Sandbox, host: &str) -> Background {
 
 #[test]
 fn a_pool_s_package_runs_on_the_one_machine_that_it_is_balanced_to() {
-    let sandbox = Sandbox::up("--machines 2 --balancers 2 --major 1h --minor 5s");
+    let sandbox = Sandbox::with_clock("--machines 2 --balancers 2 --major 1h");
     sandbox.pack_hello("balancer-1/card.toml", "pool.pkg", "").ok();
     for machine in ["machine-1", "machine-2"] {
         sandbox.run(&format!("run pool.pkg --host {machine}")).fails(3, "another machine or pool");
@@ -99,7 +99,7 @@ fn a_machine_cannot_get_a_pool_s_key() {
 
 #[test]
 fn an_any_machine_package_runs_across_one_provider_and_firmware() {
-    let sandbox = Sandbox::up("--machines 2 --major 1h --minor 5s");
+    let sandbox = Sandbox::with_clock("--machines 2 --major 1h");
     sandbox.pack_hello("machine-1/card.toml", "any.pkg", "--any-machine").ok();
     sandbox.greets("any.pkg", "machine-1");
     sandbox.greets("any.pkg", "machine-2");
@@ -167,14 +167,15 @@ fn after_a_firmware_update_the_machine_says_so_and_provisions_again() {
 
 #[test]
 fn a_revoked_cpu_gets_no_further_key() {
-    let sandbox = Sandbox::up("--machines 2 --major 6s --minor 1s");
+    let sandbox = Sandbox::with_clock("--machines 2 --major 1h");
     sandbox.run("manufacturer revoke machine-1/card.toml --dir manufacturer").ok();
     sandbox.run("host provision --host machine-1").fails(3, "revoked");
+    sandbox.pass(95 * MINUTE);
     wait_for("its keys have run out", || {
         sandbox.status("machine-1")["keys_for_major_epochs"] == serde_json::json!([])
     });
     assert!(sandbox.status("machine-1")["problem"].as_str().unwrap().contains("revoked"));
-    sandbox.fresh_epoch();
+    sandbox.wait_until_current("machine-2");
     sandbox.pack_hello("machine-1/card.toml", "any.pkg", "--any-machine").ok();
     sandbox.run("run any.pkg --host machine-1").fails(4, "has no key for the major epoch");
     sandbox.greets("any.pkg", "machine-2");

@@ -4,8 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use encryptor::Package;
-use files::ManufacturerFile;
 use image::{Claims, Image, Program, SignedImage, Sizes};
+use launch::request::Unlock;
+use launch::{Code, Coded, Config, Isolation};
 use protocol::function::{MRSIGNER, PRODUCT};
 use sha2::{Digest, Sha256};
 use tpm_device::swtpm::Swtpm;
@@ -132,8 +133,7 @@ fn a_call_that_runs_away_fails_alone_and_none_leaves_a_trace() {
     let config = "machine-1/host.toml";
     sandbox
         .restart("machine-1", || {
-            sandbox
-                .edit(config, config, |config: &mut host::Config| config.functions.fuel = 1_000_000)
+            sandbox.edit(config, config, |config: &mut Config| config.functions.fuel = 1_000_000)
         })
         .ok();
     call("count").fails(3, "more fuel than this host allows");
@@ -193,11 +193,7 @@ fn a_workload_runs_only_under_its_authenticator_on_its_machine_in_the_published_
         sandbox.restart("machine-1", || sandbox.write(path, bytes)).ok();
         invoke(&sandbox, "add.pkg", "--export add -- 1 2").fails(3, cause);
     }
-    let (file, theirs) =
-        ("manufacturer.toml", STRANGER.sign(genuine.image.clone(), claims).sigstruct);
-    sandbox.edit(file, file, |file: &mut ManufacturerFile| {
-        file.function_enclave = AsRef::<[u8]>::as_ref(&*theirs).into()
-    });
+    sandbox.publish_function_enclave(&STRANGER.sign(genuine.image.clone(), claims).sigstruct);
     sandbox.pack_function("example.wat", "leaked.pkg", "").fails(3, "not the manufacturer's");
     assert_ne!(
         image::sigstruct::mrsigner(&genuine.sigstruct),
@@ -210,15 +206,13 @@ fn a_workload_runs_only_under_its_authenticator_on_its_machine_in_the_published_
 fn publish_another_build(sandbox: &Sandbox, version: u16) {
     let measured = sdk::table::encode(&[(MRSIGNER, &sandbox.manufacturer().mrsigner.0)]);
     let program = Program::parse(images::FUNCTION, Sizes::new(32 << 20, 1 << 20, 1).unwrap());
-    let signer = sandbox.factory().keys().unwrap().function_signer().unwrap();
+    let signer = sandbox.manufacturer_folder().keys().unwrap().function_signer().unwrap();
     let claims = Claims { product: PRODUCT, version, ..Claims::default() };
     let signed = signer.sign(program.unwrap().image(measured).unwrap(), claims);
 
     let path = || sandbox.dir.join(format!("enclaves/{}.enclave", sandbox.function_enclave()));
     fs::remove_file(path()).unwrap();
-    sandbox.edit("manufacturer.toml", "manufacturer.toml", |file: &mut ManufacturerFile| {
-        file.function_enclave = AsRef::<[u8]>::as_ref(&*signed.sigstruct).into()
-    });
+    sandbox.publish_function_enclave(&signed.sigstruct);
     signed.write(&mut fs::File::create(path()).unwrap()).unwrap();
 }
 
@@ -271,11 +265,10 @@ fn a_function_enclave_from_before_a_security_update_serves_nobody() {
 
 #[test]
 fn function_packages_balance_re_encrypt_and_expire_even_in_a_warm_enclave() {
-    let sandbox = Sandbox::up("--balancers 1 --major 6s --minor 1s");
+    let sandbox = Sandbox::with_clock("--balancers 1 --major 1h");
     let stored = "machine-1/packages/add.pkg";
     let add = root().join("examples/functions/add.wat");
-    let pack = "function pack --manufacturer manufacturer.toml --for balancer-1/card.toml --expires 16s -o pool.pkg";
-    sandbox.fresh_epoch();
+    let pack = "function pack --manufacturer manufacturer.toml --for balancer-1/card.toml --expires 90m -o pool.pkg";
     finish(bellerophon(&sandbox.dir, pack).arg(add), b"").ok();
     sandbox
         .run(&format!(
@@ -285,9 +278,13 @@ fn function_packages_balance_re_encrypt_and_expire_even_in_a_warm_enclave() {
     let major = || Package::parse(&sandbox.read(stored)).unwrap().header.major;
     let first = major();
     let call = || invoke(&sandbox, stored, "--export add -- 1 2");
-    wait_for("it has been re-encrypted", || major() > first);
     assert_eq!(call().ok().text(), "3\n");
-    wait_for("it is refused", || call().status != 0);
+    sandbox.pass(58 * MINUTE);
+    sandbox.wait_until_current("machine-1");
+    assert!(major() > first);
+    assert_eq!(call().ok().text(), "3\n");
+    sandbox.pass_to(sandbox.expiry(stored).plus(15 * MINUTE));
+    sandbox.wait_until_current("machine-1");
     call().fails(3, "too late: the package expired");
 }
 
@@ -295,8 +292,7 @@ fn function_packages_balance_re_encrypt_and_expire_even_in_a_warm_enclave() {
 fn each_tenant_can_have_an_enclave_of_its_own() {
     let sandbox = Sandbox::up("");
     let config = "machine-1/host.toml";
-    let isolate =
-        |config: &mut host::Config| config.functions.isolation = host::Isolation::PerTenant;
+    let isolate = |config: &mut Config| config.functions.isolation = Isolation::PerTenant;
     sandbox.restart("machine-1", || sandbox.edit(config, config, isolate)).ok();
     sandbox.pack_example("add", "");
     let enclaves_after = |tenant: &str| {
@@ -312,9 +308,7 @@ fn each_tenant_can_have_an_enclave_of_its_own() {
 #[test]
 fn only_a_call_may_be_a_large_command() {
     let sandbox = Sandbox::up("");
-    let folder = host::Folder::open(&sandbox.dir.join("machine-1")).unwrap();
-    let command =
-        host::control::Command::Unlock { authenticator: vec![0; 1 << 20], hello: Vec::new() };
-    let refusal = host::control::ask::<Vec<u8>>(&folder, command).unwrap_err();
-    assert!(refusal.message.contains("16 KiB"), "{refusal}");
+    let request = Unlock { authenticator: vec![0; 1 << 20], hello: Vec::new() };
+    let refusal = sandbox.host("machine-1").connect().unwrap().ask(request).unwrap_err();
+    assert_eq!(refusal.code(), Code::TooLarge, "{refusal}");
 }

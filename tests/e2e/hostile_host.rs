@@ -6,12 +6,11 @@ use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use daemon::{Carrier, Service, folder};
 use encryptor::Package;
-use files::time::now;
-use host::control::{Command, Daemon};
-use host::launch::Launch;
-use host::{Carrier, Service};
 use image::SignedImage;
+use launch::request::{Introduce, Unlock};
+use launch::steps::{self, Stub};
 use platform::runner::{Stream, World};
 use protocol::authenticator::Authenticator;
 use protocol::enclave::{Call, Host, Request, Status};
@@ -20,8 +19,6 @@ use protocol::{Major, Refusal, Target, Timestamp, wire};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::support::*;
-
-const DAY: u64 = 86_400;
 
 /// A machine with a day in each minor epoch, and a package that outlasts every test's rotations.
 struct Stage {
@@ -88,7 +85,7 @@ fn with_server(honest: Carrier, server: Arc<Mutex<TcpStream>>) -> impl Fn(Call) 
 fn provisioning_gives_this_machine_s_key_or_none() {
     let stage = Stage::new();
     let Stage { rig, sandbox, package, .. } = &stage;
-    let connect = || TcpStream::connect(&rig.folder.config.servers[0]).unwrap();
+    let connect = || TcpStream::connect(&rig.host.config.servers[0]).unwrap();
     let (server, request) = (Arc::new(Mutex::new(connect())), rig.provision_request(sandbox));
     let provision = |host, patience| {
         let fresh = connect();
@@ -104,7 +101,7 @@ fn provisioning_gives_this_machine_s_key_or_none() {
                 let Status { identity, majors, .. } = wire::decode(status).unwrap();
                 assert_eq!((&identity, &majors[..]), (&package.header.identity, &[Major(0)][..]));
             }
-            stage.recover(now());
+            stage.recover(sandbox.now());
             outcome.is_err()
         },
     );
@@ -200,14 +197,15 @@ fn an_authenticator_moves_where_it_was_asked_to_or_nowhere() {
 }
 
 fn through_the_daemon(sandbox: &Sandbox) -> impl Fn(Call) -> Answer + use<> {
-    let folder = sandbox.folder("machine-1");
+    let machine = sandbox.host("machine-1");
     move |call| {
-        let command = match call {
-            Call::Introduce => Command::Introduce,
-            Call::Unlock { authenticator, hello } => Command::Unlock { authenticator, hello },
+        let answer = match call {
+            Call::Introduce => machine.connect().unwrap().ask(Introduce),
+            Call::Unlock { authenticator, hello } => {
+                machine.connect().unwrap().ask(Unlock { authenticator, hello })
+            }
             _ => return Err(Refusal::Host),
         };
-        let answer = Daemon::connect(&folder).unwrap().ask(&command);
         answer.map_err(|_| Refusal::Host)
     }
 }
@@ -220,17 +218,18 @@ fn the_stub_runs_its_program_or_nothing() {
     }
     let sandbox = Sandbox::up("");
     let Forgery { signed, authenticator, key, .. } = &Forgery::new(&sandbox);
-    let cpu = sandbox.folder("machine-1").cpu().unwrap();
+    let cpu = sandbox.host("machine-1").cpu().unwrap();
     let launch = |host: Meddler| {
-        let (launch, console) =
-            (Launch::load(&*cpu, signed).unwrap(), Arc::new(Console::default()));
+        let (enclave, console) =
+            (steps::load(&*cpu, signed).unwrap(), Arc::new(Console::default()));
+        let stub = Stub(&enclave);
         let peer = padded(host.call(Call::Introduce).unwrap_or_default());
-        let hello = launch.greet(peer, authenticator).unwrap().as_bytes().into();
+        let hello = stub.greet(peer, authenticator).unwrap().as_bytes().into();
         let reply = host.call(Call::Unlock { authenticator: authenticator.clone(), hello });
-        let ranges = launch.decrypt(&padded(reply.unwrap_or_default()));
+        let ranges = stub.decrypt(&padded(reply.unwrap_or_default()));
         // It goes on whether or not the stub agrees.
-        let _ = ranges.and_then(|ranges| launch.restrict(&ranges)).and(launch.open());
-        let _ = launch.run(&[b"hello"], console.clone());
+        let _ = ranges.and_then(|ranges| stub.restrict(&ranges)).and(stub.open());
+        let _ = steps::run(enclave, &[b"hello"], console.clone());
         String::from_utf8(console.printed()).unwrap()
     };
     let greets = |host| assert_eq!(launch(host), Sandbox::GREETING);
@@ -248,12 +247,14 @@ fn a_sealed_call_gets_its_own_answer_or_none() {
         "seal add.pkg --manufacturer manufacturer.toml --for machine-1/card.toml --export add";
     sandbox.run(&format!("{seal} -o other -- 1 1")).ok();
     sandbox.run(&format!("{seal} -o call -- 40 2")).ok();
-    let (folder, package) = (sandbox.folder("machine-1"), sandbox.read("add.pkg"));
-    let (stored, package) =
-        (folder.enclave(&sandbox.function_enclave()).unwrap(), Package::parse(&package).unwrap());
+    let (machine, package) = (sandbox.host("machine-1"), sandbox.read("add.pkg"));
+    let (stored, package) = (
+        folder::enclave(&machine, &sandbox.function_enclave()).unwrap(),
+        Package::parse(&package).unwrap(),
+    );
     let invoke = |host, call| {
         let signed = SignedImage::parse(&stored).unwrap();
-        let enclave = Service::start(&*folder.cpu().unwrap(), &signed, 1, Arc::new(host)).unwrap();
+        let enclave = Service::start(&*machine.cpu().unwrap(), &signed, 1, Arc::new(host)).unwrap();
         let (authenticator, payload) = (package.authenticator.into(), package.payload.into());
         let order = Order::Sealed(sandbox.read(call));
         enclave.invoke(&Invocation { authenticator, payload, order, fuel: DEFAULT_FUEL }).unwrap()
@@ -307,15 +308,15 @@ fn a_program_reads_its_sealed_input_or_nothing() {
     let sandbox = Sandbox::up("");
     sandbox.pack(&PROBE, "probe.pkg", "--threads 1");
     let seal = "seal probe.pkg --manufacturer manufacturer.toml --for machine-1/card.toml";
-    let (folder, bytes) = (sandbox.folder("machine-1"), sandbox.read("probe.pkg"));
+    let (machine, bytes) = (sandbox.host("machine-1"), sandbox.read("probe.pkg"));
     let [other, input] =
         [b"1", b"2"].map(|it| finish(&mut bellerophon(&sandbox.dir, seal), it).ok().0.stdout);
     let package = Package::parse(&bytes).unwrap();
     let run = |host, input: &[u8]| {
-        let launch = Launch::load(&*folder.cpu().unwrap(), &package.enclave().unwrap()).unwrap();
-        launch.unlock(&mut Daemon::connect(&folder).unwrap(), package.authenticator).unwrap();
+        let enclave = steps::load(&*machine.cpu().unwrap(), &package.enclave().unwrap()).unwrap();
+        Stub(&enclave).unlock(&mut machine.connect().unwrap(), package.authenticator).unwrap();
         let world = Arc::new(Linked(host, Console::with_input(input)));
-        let ended = launch.run(&[b"probe", b"sealed-sum"], world.clone());
+        let ended = steps::run(enclave, &[b"probe", b"sealed-sum"], world.clone());
         ended.map(|()| world.1.printed())
     };
     Meddler::after(through_the_daemon(&sandbox), |host| drop(run(host, &other).unwrap())).attack(
@@ -335,17 +336,16 @@ fn junk_in_unmeasured_pages_changes_nothing() {
         let Stage { rig, sandbox, package: Forgery { signed, authenticator, .. }, .. } = &stage;
         let provisioning = rig.start("provisioning", Tamper::not(rig.connected()));
         provisioning.ask(&rig.provision_request(sandbox)).unwrap().unwrap();
-        let (decryption, launch) =
-            (rig.start("decryption", rig.honest()), Launch::load(&*rig.cpu, signed).unwrap());
-        let hello = launch.greet(decryption.peer(), authenticator).unwrap().as_bytes().into();
+        let (decryption, enclave) =
+            (rig.start("decryption", rig.honest()), steps::load(&*rig.cpu, signed).unwrap());
+        let stub = Stub(&enclave);
+        let hello = stub.greet(decryption.peer(), authenticator).unwrap().as_bytes().into();
         let request = Request::Unlock { authenticator: authenticator.clone(), hello };
         let reply = decryption.ask(&request).unwrap().unwrap();
-        launch
-            .restrict(&launch.decrypt(FromBytes::ref_from_bytes(&reply).unwrap()).unwrap())
-            .unwrap();
-        launch.open().unwrap();
+        stub.restrict(&stub.decrypt(FromBytes::ref_from_bytes(&reply).unwrap()).unwrap()).unwrap();
+        stub.open().unwrap();
         let console = Arc::new(Console::default());
-        launch.run(&[b"hello"], console.clone()).unwrap();
+        steps::run(enclave, &[b"hello"], console.clone()).unwrap();
         assert_eq!(console.printed(), Sandbox::GREETING.as_bytes());
     }
 }

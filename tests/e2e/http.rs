@@ -47,6 +47,13 @@ impl Client {
     }
 }
 
+/// The status and the code of an error, which also has a sentence.
+fn rejection((status, body): (u16, Vec<u8>)) -> String {
+    let answer: serde_json::Value = serde_json::from_slice(&body).unwrap();
+    assert!(answer["error"].is_string(), "{answer}");
+    format!("{status} {}", answer["code"].as_str().unwrap())
+}
+
 fn address(sandbox: &Sandbox) -> String {
     sandbox.status("machine-1")["http"].as_str().unwrap().into()
 }
@@ -72,15 +79,27 @@ fn packages_are_uploaded_invoked_and_deleted() {
         (200, "42\n")
     );
 
-    assert_eq!(post(&format!("{prime}/invoke?sealed=true"), &sandbox.read("call")).0, 403);
-    assert_eq!(post(&format!("{prime}/invoke?export=nth_prime&arg=0"), b"").0, 422);
-    assert_eq!(post(&format!("{add}/invoke?export=add&arg=2"), b"").0, 400);
-    assert_eq!(post(&format!("{add}/invoke?colour=red"), b"").0, 400);
-    assert_eq!(post("/v1/functions", b"not a package").0, 400);
-    assert_eq!(post("/v1/functions/..%2Fhost.toml/invoke", b"").0, 404);
-    assert_eq!(Client::new(&address).send("POST /v1/functions", 1 << 30, b"").0, 413);
+    assert_eq!(
+        rejection(post(&format!("{prime}/invoke?sealed=true"), &sandbox.read("call"))),
+        "403 other-purpose"
+    );
+    assert_eq!(
+        rejection(post(&format!("{prime}/invoke?export=nth_prime&arg=0"), b"")),
+        "422 function-failed"
+    );
+    assert_eq!(rejection(post(&format!("{add}/invoke?export=add&arg=2"), b"")), "400 bad-call");
+    assert_eq!(rejection(post(&format!("{add}/invoke?colour=red"), b"")), "400 usage");
+    assert_eq!(rejection(post("/v1/functions", b"not a package")), "400 not-a-package");
+    assert_eq!(rejection(post("/v1/functions/..%2Fhost.toml/invoke", b"")), "404 bad-path");
+    assert_eq!(
+        rejection(Client::new(&address).send("POST /v1/functions", 1 << 30, b"")),
+        "413 too-large"
+    );
     assert_eq!(Client::new(&address).send(&format!("DELETE {add}"), 0, b"").0, 204);
-    assert_eq!(post(&format!("{add}/invoke?export=add&arg=2&arg=3"), b"").0, 404);
+    assert_eq!(
+        rejection(post(&format!("{add}/invoke?export=add&arg=2&arg=3"), b"")),
+        "404 bad-path"
+    );
 
     let mut page = Client::new(&address);
     page.0

@@ -4,8 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 
-use files::time::now;
-use host::Config;
+use launch::Config;
 use protocol::Refusal;
 use protocol::enclave::{Call, Host};
 use tpm::Transport;
@@ -31,6 +30,10 @@ fn kill_daemon_at(sandbox: &Sandbox, cut: usize, lands: bool) -> bool {
     let (mut link, _) = relay.accept().unwrap();
     let mut writes = 0;
     for number in 0..=cut {
+        // No command need follow the last write.
+        if writes == 2 {
+            break;
+        }
         let mut command = vec![0; 4096];
         let length = link.read(&mut command).unwrap();
         if number < cut || lands {
@@ -49,15 +52,14 @@ fn kill_daemon_at(sandbox: &Sandbox, cut: usize, lands: bool) -> bool {
 /// The keystore's file is written between two TPM commands, so this cuts on both sides of it too.
 #[test]
 fn a_daemon_killed_at_any_step_of_a_rotation_serves_after_a_restart() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
     sandbox.pack_hello("machine-1/card.toml", "hello.pkg", "").ok();
     // So that it cannot recover by provisioning again.
     sandbox.run("sandbox down .").ok();
-    let stopped = now();
     let mut parts = ["machine-1", "hardware/machine-1"].map(|name| (name, sandbox.files(name)));
     // The stop may itself have cut a write off.
     parts[0].1.retain(|(path, _)| !path.to_string_lossy().contains(".partial-"));
-    wait_for("a rotation is due", || now() > stopped.plus(2));
+    sandbox.pass(3 * MINUTE);
 
     for (cut, lands) in (0..).flat_map(|cut| [(cut, false), (cut, true)]) {
         parts.iter().for_each(|(name, files)| sandbox.restore(name, files));
@@ -66,8 +68,7 @@ fn a_daemon_killed_at_any_step_of_a_rotation_serves_after_a_restart() {
         sandbox.write("machine-1/keystore/.partial-CutOff", "half of a fi");
         sandbox.run("sandbox start . machine-1").ok();
         sandbox.greets("hello.pkg", "machine-1");
-        // The daemon goes on rotating, and each write has a fifth file for a moment.
-        wait_for("nothing is left over", || sandbox.files("machine-1/keystore").len() == 4);
+        assert_eq!(sandbox.files("machine-1/keystore").len(), 4, "nothing is left over");
         sandbox.run("sandbox stop . machine-1").ok();
         if finished {
             assert!(cut > 12, "only {cut} commands");
@@ -79,7 +80,7 @@ fn a_daemon_killed_at_any_step_of_a_rotation_serves_after_a_restart() {
 /// With no daemon, as in the moment after one starts, nothing else settles the keystore.
 #[test]
 fn the_first_request_after_a_cut_rotation_is_served() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
     sandbox.pack_hello("machine-1/card.toml", "hello.pkg", "--expires 90m").ok();
     let (rig, writes) = (Rig::take_over(&sandbox, "machine-1"), Mutex::new(0));
     let cutting = Tamper::new(rig.carrier.share(), move |call, honest| {
@@ -87,7 +88,7 @@ fn the_first_request_after_a_cut_rotation_is_served() {
         *writes += usize::from(matches!(&call, Call::Tpm(command) if is_nv_write(command)));
         if *writes < 2 { honest.call(call) } else { Err(Refusal::Host) }
     });
-    rig.rotate(cutting, now().plus(60)).unwrap_err();
+    rig.rotate(cutting, sandbox.now().plus(3 * MINUTE)).unwrap_err();
     let unlocked = rig.unlock(&rig.start("decryption", rig.honest()), &sandbox.read("hello.pkg"));
     assert!(matches!(unlocked, Err(Refusal::Unsettled)), "{unlocked:?}");
     drop(rig);
@@ -99,7 +100,7 @@ fn the_first_request_after_a_cut_rotation_is_served() {
 fn a_tpm_write_that_is_held_and_delivered_later_rolls_nothing_back() {
     // The write of the new record, then the zeroing of the old.
     for held_write in 0..2 {
-        let sandbox = Sandbox::up("--major 1h --minor 1s");
+        let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
         sandbox.pack_hello("machine-1/card.toml", "hello.pkg", "--expires 10m").ok();
         let rig = Rig::take_over(&sandbox, "machine-1");
         let (writes, held) = (Mutex::new(0), Arc::new(Mutex::new(None)));
@@ -116,10 +117,10 @@ fn a_tpm_write_that_is_held_and_delivered_later_rolls_nothing_back() {
             }
             honest.call(call)
         });
-        rig.rotate(holding, now().plus(60)).unwrap_err();
+        rig.rotate(holding, sandbox.now().plus(3 * MINUTE)).unwrap_err();
         let mut disks = vec![sandbox.files("machine-1")];
         for minutes in [5, 20, 21] {
-            rig.rotate(rig.honest(), now().plus(minutes * 60)).unwrap();
+            rig.rotate(rig.honest(), sandbox.now().plus(minutes * MINUTE)).unwrap();
             disks.push(sandbox.files("machine-1"));
         }
 
@@ -131,7 +132,7 @@ fn a_tpm_write_that_is_held_and_delivered_later_rolls_nothing_back() {
         );
         for disk in &disks {
             sandbox.restore("machine-1", disk);
-            let _ = rig.rotate(rig.honest(), now());
+            let _ = rig.rotate(rig.honest(), sandbox.now());
             let outcome =
                 rig.unlock(&rig.start("decryption", rig.honest()), &sandbox.read("hello.pkg"));
             assert!(

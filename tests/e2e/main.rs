@@ -3,6 +3,7 @@
 mod support;
 
 mod bad_input;
+mod control;
 mod doctor;
 mod emulator;
 mod enrolment;
@@ -16,6 +17,7 @@ mod hostile_host;
 mod http;
 mod images;
 mod interruptions;
+mod json;
 mod limits;
 mod manners;
 mod manufacturer_keys;
@@ -35,3 +37,4 @@ mod soak;
 mod stub;
 mod surnames;
 mod thief;
+mod versions;

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use files::Document;
-use host::FusesFile;
+use disk::Document;
+use fuses::FusesFile;
+use manufacturer::Enrolled;
 use protocol::wire;
 
 use crate::support::*;
@@ -16,28 +17,24 @@ fn no_secret_is_in_clear_on_the_server_s_disk_or_in_its_logs() {
     sandbox
         .run("manufacturer backup --dir manufacturer -o keys.bundle --recovery-key recovery.toml")
         .ok();
-    let keys = sandbox.factory().keys().unwrap();
+    let folder = sandbox.manufacturer_folder();
+    let (keys, any_tpm) = (folder.keys().unwrap(), folder.tpm_policy(None).unwrap());
     let root = FusesFile::load(&sandbox.dir.join("hardware/machine-1/fuses.toml"))
         .unwrap()
         .0
         .root_provisioning_key;
-    let machine =
-        server::Enrolled::read(&sandbox.dir.join("machine-1/enrolment.toml"), &keys, None).unwrap();
-    let raw = [
-        wire::encode(&keys),
-        wire::encode(&machine.verifier),
-        root.0.into(),
-        hex::encode(root.0).into(),
-    ];
+    let enrolment = sandbox.dir.join("machine-1/enrolment.toml");
+    let (machine, _, verifier) =
+        Enrolled::read(&enrolment, &keys, any_tpm, sandbox.now()).unwrap().into_parts();
+    let raw =
+        [wire::encode(&keys), wire::encode(&verifier), root.0.into(), hex::encode(root.0).into()];
     let all: Vec<Vec<u8>> =
         raw.iter().flat_map(|secret| [secret.clone(), hex::encode(secret).into()]).collect();
     let pieces: HashSet<&[u8]> = all.iter().flat_map(|secret| secret.windows(16)).collect();
 
     let mut seen = [sandbox.files("manufacturer"), sandbox.files("logs")].concat();
     seen.extend(sandbox.files("keys.bundle"));
-    assert!(
-        seen.iter().any(|(_, bytes)| contains(bytes, machine.machine.cpu.to_string().as_bytes()))
-    );
+    assert!(seen.iter().any(|(_, bytes)| contains(bytes, machine.cpu.to_string().as_bytes())));
     for (path, bytes) in seen {
         assert!(!bytes.windows(16).any(|window| pieces.contains(window)), "{path:?}");
     }

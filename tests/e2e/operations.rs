@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::mpsc::channel;
 
+use manufacturer::Settings;
 use protocol::Refusal;
 use protocol::enclave::{Call, Host};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-fn reconfigure(sandbox: &Sandbox, change: impl FnOnce(&mut server::Config)) {
+fn reconfigure(sandbox: &Sandbox, change: impl FnOnce(&mut Settings)) {
     let file = "manufacturer/server.toml";
     sandbox.restart("server", || sandbox.edit(file, file, change)).ok();
 }
@@ -148,5 +149,5 @@ fn the_environment_overrides_the_config_and_a_bad_value_is_named() {
         .fails(2, "BELLEROPHON_SERVER_MAX_CONNECTIONS");
     serve("BELLEROPHON_SERVER_DATABASE", "mysql://localhost/registry").fails(2, "postgres://");
     serve("BELLEROPHON_SERVER_TPM", "absent").fails(4, "absent");
-    assert!(server::Config::default().admin_listen.starts_with("127.0.0.1:"));
+    assert!(Settings::default().admin_listen.starts_with("127.0.0.1:"));
 }

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use host::{Config, control};
-use protocol::wire;
+use launch::Config;
 use tpm_device::swtpm::Swtpm;
 
 use crate::support::*;
@@ -43,21 +42,6 @@ fn each_service_says_that_it_is_ready_once_it_serves() {
         sandbox.run("host provision --host machine-1 --json").ok().json()["daemon_running"],
         true
     );
-}
-
-#[test]
-fn the_launch_socket_takes_no_administration() {
-    let sandbox = Sandbox::up("");
-    let path = sandbox.dir.join("machine-1/daemon.sock");
-    let mut socket = tpm_device::with_short_path(&path, |it| UnixStream::connect(it)).unwrap();
-    use control::Command::*;
-    for command in [Provision, StartOver, Rotate(host::Trust::Clock), KeepCurrent] {
-        wire::send(&mut socket, &command).unwrap();
-        let answer: files::Result<Vec<u8>> = wire::receive(&mut socket).unwrap();
-        assert!(answer.unwrap_err().message.contains("admin.sock"));
-    }
-    reconfigure(&sandbox, |config| config.launch_group = Some("no such group".into()))
-        .fails(4, "does not exist");
 }
 
 #[test]
@@ -108,14 +92,14 @@ fn one_group_launches_another_administers_and_the_rest_do_neither() {
         ("provider", "provider add machine-1/card.toml --dir provider -o x"),
     ] {
         std::os::unix::fs::chown(sandbox.dir.join(folder), Some(65_534), None).unwrap();
-        sandbox.run(words).fails(4, "sudo -u '#65534'");
+        sandbox.run(words).fails(4, "as user 65534, with `sudo -u`");
     }
     assert_eq!(sandbox.dir.join("new").read_dir().unwrap().count(), 0);
 }
 
 #[test]
 fn metrics_follow_the_keys_and_are_the_ones_that_the_alerts_use() {
-    let sandbox = Sandbox::up("--major 1h");
+    let sandbox = Sandbox::with_clock("--major 1h");
     reconfigure(&sandbox, |config| config.metrics = free_address().to_string()).ok();
     let status = sandbox.status("machine-1");
     let get = |path| http_get(status["metrics"].as_str().unwrap(), path);

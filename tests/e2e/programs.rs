@@ -34,8 +34,11 @@ fn an_ordinary_program_prints_what_its_native_build_prints() {
         assert!(native.text().contains(&format!("{} bytes of input", input.len())));
         assert_eq!(packed.text(), native.text());
         let is_emulated = sandbox.manufacturer().silicon == protocol::Silicon::Emulated;
-        let note =
-            if is_emulated { format!("note: {}\n", files::EMULATED_NOTICE) } else { String::new() };
+        let note = if is_emulated {
+            format!("note: {}\n", documents::EMULATED_NOTICE)
+        } else {
+            String::new()
+        };
         assert_eq!(packed.0.stderr, note + &native.0.stderr);
     }
 }

@@ -3,10 +3,9 @@
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use files::{Document, Membership};
-use host::FusesFile;
+use documents::{Document, Enrolment, Membership};
+use fuses::{Fuses, FusesFile, RootKey};
 use p256::ecdsa::signature::Signer;
-use platform::emulator::{Fuses, RootKey};
 use protocol::enclave::Request;
 use protocol::provisioning::{Denial, Hello, Offer, Statement};
 use protocol::{Major, Refusal, Target, wire};
@@ -28,7 +27,7 @@ const NOT_PROVED: &str = "is not enrolled, or did not prove its provisioning key
 fn a_wrong_scram_proof_is_refused_as_an_unknown_cpu_is(database: &str) {
     let sandbox = Sandbox::up(&format!("--machines 2 {database}"));
     sandbox.run("host provision --host machine-1").ok();
-    let keys = sandbox.factory().keys().unwrap();
+    let keys = sandbox.manufacturer_folder().keys().unwrap();
     sandbox.with_registry(async |registry| {
         registry
             .record_root_key(&keys, sandbox.card("machine-1").cpu, &RootKey([7; 16]))
@@ -125,15 +124,10 @@ fn the_enclave_talks_only_to_its_own_server_and_its_own_tpm(database: &str) {
     std::fs::remove_dir_all(sandbox.dir.join("hardware/machine-2/tpm")).unwrap();
     sandbox.run("sandbox start . machine-2").fails(4, "TPM");
     sandbox.run("host provision --host machine-2").fails(4, "TPM");
-    sandbox.edit(
-        "machine-2/enrolment.toml",
-        "second-tpm.toml",
-        |enrolment: &mut files::Enrolment| {
-            let first: files::Enrolment =
-                Document::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
-            enrolment.endorsement_key = first.endorsement_key;
-        },
-    );
+    sandbox.edit("machine-2/enrolment.toml", "second-tpm.toml", |enrolment: &mut Enrolment| {
+        let first = Enrolment::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
+        enrolment.endorsement_key = first.endorsement_key;
+    });
     sandbox.run("manufacturer enrol second-tpm.toml --dir manufacturer").fails(3, "another TPM");
 }
 
@@ -188,11 +182,14 @@ fn a_revocation_or_retirement_counts_from_the_next_request(database: &str) {
 #[test]
 fn a_server_with_the_tls_key_but_not_the_verifier_is_not_trusted() {
     let sandbox = Sandbox::up("");
-    let (tls, manufacturer) =
-        (server::tls_config(&sandbox.factory().keys().unwrap()).unwrap(), sandbox.manufacturer());
-    let enrolment = files::Enrolment::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
+    let (tls, manufacturer) = (
+        server::tls(&sandbox.manufacturer_folder().keys().unwrap()).unwrap(),
+        sandbox.manufacturer(),
+    );
+    let enrolment = Enrolment::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     sandbox.point_at("machine-1", &listener.local_addr().unwrap().to_string());
+    let now = sandbox.now();
     let impostor = thread::spawn(move || {
         let mut stream = rustls::StreamOwned::new(
             rustls::ServerConnection::new(tls).unwrap(),
@@ -207,7 +204,7 @@ fn a_server_with_the_tls_key_but_not_the_verifier_is_not_trusted() {
             manufacturer,
             endorsement_key: tpm::EndorsementKey::from_bytes(&enrolment.endorsement_key).unwrap(),
             firmware: protocol::Firmware(1),
-            now: files::time::now(),
+            now,
         };
         wire::send(&mut stream, &Ok::<_, Denial>(offer)).unwrap();
         wire::receive::<Vec<u8>>(&mut stream).is_ok()

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use daemon::{Service, folder};
 use encryptor::Package;
-use files::time::now;
-use host::Service;
 use image::{Claims, SignedImage};
 use protocol::enclave::{Call, File, Host};
 use protocol::{Bytes, Major, Refusal, wire};
@@ -90,19 +89,15 @@ fn no_slot_serves_twice_under_load_or_after_a_restart() {
 
 #[test]
 fn each_major_epoch_has_a_key_of_its_own() {
-    let sandbox = Sandbox::up("--major 6s --minor 2s");
-    let mut keys = Vec::new();
-    wait_for("three epochs have signed", || {
+    let sandbox = Sandbox::with_clock("--major 1h");
+    let keys = [0, 1, 2].map(|epoch| {
+        sandbox.pass_to(sandbox.manufacturer().schedule.start(Major(epoch)));
+        sandbox.wait_until_current("machine-1");
         sandbox.pack(&PROBE, "app.pkg", "");
-        // An epoch may have ended since it was packed.
-        let run = sandbox.run("run app.pkg --host machine-1 -- receipt fresh 42");
-        if let Some((Receipt { certificate, .. }, _)) = Receipt::parse(&run.stdout) {
-            sandbox.write("receipt", &run.stdout);
-            sandbox.run(&format!("{VERIFY} receipt --package app.pkg --nonce fresh")).ok();
-            keys.push((certificate.major, certificate.key));
-            keys.dedup();
-        }
-        keys.len() == 3
+        get(&sandbox, "app.pkg", "fresh", "receipt");
+        sandbox.run(&format!("{VERIFY} receipt --package app.pkg --nonce fresh")).ok();
+        let (Receipt { certificate, .. }, _) = Receipt::parse(&sandbox.read("receipt")).unwrap();
+        (certificate.major, certificate.key)
     });
     assert!(keys.windows(2).all(|pair| pair[0].0 < pair[1].0 && pair[0].1 != pair[1].1));
 }
@@ -138,7 +133,7 @@ impl Stage {
     }
 
     fn key(&self) -> IssuedKey {
-        let path = self.rig.folder.keystore_path(File::receipt_key(Major(0)));
+        let path = folder::keystore_path(&self.rig.host, File::receipt_key(Major(0)));
         wire::decode(&std::fs::read(path).unwrap()).unwrap()
     }
 
@@ -174,7 +169,8 @@ impl Stage {
     fn is_good(&self, key: &IssuedKey, answer: &[u8], measurement: Bytes<32>) -> bool {
         let reading: Reading = wire::decode(answer).unwrap();
         let receipt = Receipt { certificate: key.certificate.clone(), reading };
-        let expected = Expected { measurement, nonce: b"fresh", made: now()..=now() };
+        let now = self.sandbox.now();
+        let expected = Expected { measurement, nonce: b"fresh", made: now..=now };
         Verifier::new(&self.sandbox.manufacturer()).verify(&receipt, b"42", &expected).is_ok()
     }
 }
@@ -248,7 +244,7 @@ fn an_instance_that_is_kept_alive_signs_nothing_once_its_key_is_erased() {
 #[test]
 fn the_key_goes_only_to_the_manufacturer_s_receipt_enclave_which_has_no_share_in_the_keystore() {
     let stage = Stage::new();
-    let stored = stage.rig.folder.enclave("receipt").unwrap();
+    let stored = folder::enclave(&stage.rig.host, "receipt").unwrap();
     let SignedImage { image, sigstruct, .. } = SignedImage::parse(&stored).unwrap();
     assert_ne!(sigstruct.isvprodid, protocol::PRODUCT);
 

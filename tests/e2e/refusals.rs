@@ -1,6 +1,6 @@
 //! A package opens on the named machine, in the named image, and nowhere else.
 
-use files::Card;
+use documents::{Card, Document};
 use image::{Claims, SigningKey};
 use protocol::enclave::Request;
 use protocol::{Firmware, Refusal, wire};
@@ -29,8 +29,9 @@ fn another_cpu_provider_or_firmware_is_refused() {
         sandbox.run("run hello.pkg --host machine-1").fails(3, cause);
 
         // It is the key that refuses, not the comparison: a host gains nothing by rewriting the header.
-        let card: Card = files::Document::load(&sandbox.dir.join(card)).unwrap();
-        forgery.header.identity = card.identity(forgery.header.identity.manufacturer).unwrap();
+        let card = Card::load(&sandbox.dir.join(card)).unwrap();
+        forgery.header.identity =
+            card.identity_under(forgery.header.identity.manufacturer).unwrap();
         forgery.reseal(&sandbox);
         forgery.authenticator.splice(..wire::encode(&forgery.header).len(), honest_header.clone());
         forgery.save(&sandbox, "rewritten.pkg");

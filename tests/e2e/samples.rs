@@ -1,23 +1,15 @@
 //! What users stored with an earlier version still opens: see `tests/samples/README.md`.
 
 use std::fs;
-use std::path::Path;
 
 use crate::support::*;
 
 const RECIPIENT: &str = "--manufacturer manufacturer.toml --for machine-1/card.toml";
 const KEY: &str = "--signing-key developer.pem";
 
-fn copy(from: &Path, to: &Path) {
-    let copied = std::process::Command::new("cp").arg("-rT").args([from, to]).status();
-    assert!(copied.unwrap().success());
-}
-
 #[test]
 fn every_stored_sample_opens() {
-    let sample = root().join("tests/samples/1");
-    let sandbox = Sandbox::empty();
-    copy(&sample, &sandbox.dir);
+    let sandbox = Sandbox::sample();
 
     // The manufacturer's stored keys sign this version's enclaves.
     sandbox.run("sandbox start . server").ok();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use host::launch::Launch;
+use launch::steps::{self, Stub};
 use protocol::enclave::{Call, Host, Request};
 use protocol::{Bytes, Svn, wire};
 use unlock::message::Reply;
@@ -79,12 +79,12 @@ fn no_key_or_secret_reaches_the_disk_the_logs_the_tpm_or_the_network() {
     let second_keys = hibe_keys();
 
     let decryption = rig.start("decryption", recording(rig.carrier.share()));
-    let launch = Launch::load(&*rig.cpu, &package.signed).unwrap();
-    let hello =
-        launch.greet(decryption.peer(), &package.authenticator).unwrap().as_bytes().to_vec();
+    let enclave = steps::load(&*rig.cpu, &package.signed).unwrap();
+    let stub = Stub(&enclave);
+    let hello = stub.greet(decryption.peer(), &package.authenticator).unwrap().as_bytes().to_vec();
     let request = Request::Unlock { authenticator: package.authenticator.clone(), hello };
     let reply = decryption.ask(&request).unwrap().unwrap();
-    launch.decrypt(&Reply::read_from_bytes(&reply).unwrap()).unwrap();
+    stub.decrypt(&Reply::read_from_bytes(&reply).unwrap()).unwrap();
     drop(decryption);
 
     let tape = tape.lock().unwrap();

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use files::{Failure, Kind};
-use host::control::{Command, Daemon};
-use host::launch::Launch;
+use failure::{Coded, Kind};
 use image::{Claims, SigningKey};
-use platform::Fault;
+use launch::request::{Introduce, Unlock};
+use launch::steps::{self, Stub};
+use launch::{Client, Error, Refusal};
+use platform::{Enclave, Fault};
 use sgx_isa::AttributesFlags;
 use unlock::entry::{Mailbox, Status, Step};
 use unlock::message::{Hello, Peer, Reply, request_digest};
@@ -26,65 +27,77 @@ impl Stage {
         Self { package: Forgery::new(&sandbox), sandbox }
     }
 
-    fn load(&self) -> Launch {
-        Launch::load(&*self.sandbox.folder("machine-1").cpu().unwrap(), &self.package.signed)
-            .unwrap()
+    fn load(&self) -> Enclave {
+        steps::load(&*self.sandbox.host("machine-1").cpu().unwrap(), &self.package.signed).unwrap()
     }
 
-    fn ask(&self, command: Command) -> files::Result<Vec<u8>> {
-        Daemon::connect(&self.sandbox.folder("machine-1")).unwrap().ask(&command)
+    fn daemon(&self) -> Client {
+        self.sandbox.host("machine-1").connect().unwrap()
     }
 
-    fn greeted(&self) -> (Launch, Hello) {
-        let peer = Peer::read_from_bytes(&self.ask(Command::Introduce).unwrap()).unwrap();
-        let launch = self.load();
-        let hello = launch.greet(peer, &self.package.authenticator).unwrap();
-        (launch, hello)
+    fn greeted(&self) -> (Enclave, Hello) {
+        let peer = Peer::read_from_bytes(&self.daemon().ask(Introduce).unwrap()).unwrap();
+        let enclave = self.load();
+        let hello = Stub(&enclave).greet(peer, &self.package.authenticator).unwrap();
+        (enclave, hello)
     }
 
-    fn reply(&self, hello: &[u8]) -> files::Result<Reply> {
-        let unlock = Command::Unlock {
-            authenticator: self.package.authenticator.clone(),
-            hello: hello.into(),
-        };
-        self.ask(unlock).map(|reply| Reply::read_from_bytes(&reply).unwrap())
+    fn reply(&self, hello: &[u8]) -> launch::Result<Reply> {
+        let unlock =
+            Unlock { authenticator: self.package.authenticator.clone(), hello: hello.into() };
+        self.daemon().ask(unlock).map(|reply| Reply::read_from_bytes(&reply).unwrap())
     }
 }
 
 #[track_caller]
-fn assert_refused<T>(outcome: files::Result<T>, words: &str) {
-    let Failure { kind, message } = outcome.err().expect("it must be refused");
-    assert!(kind == Kind::Refused && message.contains(words), "{kind:?}: {message}");
+fn refusal<T>(outcome: launch::Result<T>) -> Error {
+    let error = outcome.err().expect("it must be refused");
+    assert_eq!(error.code().kind(), Kind::Refused, "{error}");
+    error
 }
 
-fn gate_is_closed(launch: Launch) -> bool {
+#[track_caller]
+fn assert_refused<T>(outcome: launch::Result<T>, expected: Status) {
+    let error = refusal(outcome);
+    assert!(matches!(error, Error::StubRefused(Some(status)) if status == expected), "{error:?}");
+}
+
+#[track_caller]
+fn assert_unattested(outcome: launch::Result<Reply>) {
+    let error = refusal(outcome);
+    assert!(matches!(error, Error::Refused(Refusal::Unattested, _)), "{error:?}");
+}
+
+fn gate_is_closed(enclave: Enclave) -> bool {
     let console = Arc::new(Console::default());
-    let outcome = launch.run(&[b"hello"], console.clone());
+    let outcome = steps::run(enclave, &[b"hello"], console.clone());
     assert_eq!(console.printed(), if outcome.is_ok() { Sandbox::GREETING } else { "" }.as_bytes());
-    outcome.is_err_and(|failure| failure.message.contains("did not start"))
+    matches!(outcome, Err(Error::ProgramBroken))
 }
 
 #[test]
 fn the_stub_refuses_a_fake_decryption_enclave_even_with_the_right_key() {
     let stage = Stage::new();
-    let cpu = stage.sandbox.folder("machine-1").cpu().unwrap();
+    let cpu = stage.sandbox.host("machine-1").cpu().unwrap();
     let offer = |key: &SigningKey, product: u16, flags: AttributesFlags| {
         let mut claims = Claims { product, ..Claims::default() };
         claims.attributes.flags |= flags;
-        let (fake, launch) = (probe(key, claims), stage.load());
+        let (fake, enclave) = (probe(key, claims), stage.load());
         let Forgery { authenticator, key, .. } = &stage.package;
-        let hello = launch.greet(Peer::signed_by(&fake.sigstruct), authenticator).unwrap();
+        let hello = Stub(&enclave).greet(Peer::signed_by(&fake.sigstruct), authenticator).unwrap();
         let input = [key.expose(), &request_digest(authenticator), hello.as_bytes()].concat();
-        launch.decrypt(
+        Stub(&enclave).decrypt(
             &Reply::read_from_bytes(&run_plain(&*cpu, &fake, "impersonate", &input).1).unwrap(),
         )
     };
     let (manufacturer, plain) = (stage.sandbox.manufacturer_key(), AttributesFlags::empty());
-    const CAUSE: &str = "not from the manufacturer's decryption enclave";
     assert!(offer(&manufacturer, protocol::PRODUCT, plain).is_ok());
-    assert_refused(offer(&STRANGER, protocol::PRODUCT, plain), CAUSE);
-    assert_refused(offer(&manufacturer, protocol::PRODUCT + 1, plain), CAUSE);
-    assert_refused(offer(&manufacturer, protocol::PRODUCT, AttributesFlags::DEBUG), CAUSE);
+    assert_refused(offer(&STRANGER, protocol::PRODUCT, plain), Status::BadPeer);
+    assert_refused(offer(&manufacturer, protocol::PRODUCT + 1, plain), Status::BadPeer);
+    assert_refused(
+        offer(&manufacturer, protocol::PRODUCT, AttributesFlags::DEBUG),
+        Status::BadPeer,
+    );
 }
 
 #[test]
@@ -95,24 +108,24 @@ fn every_byte_of_a_hello_is_bound_and_so_is_its_request() {
     for at in 0..size_of::<Hello>() {
         let mut changed = hello.as_bytes().to_vec();
         changed[at] ^= 1;
-        assert_refused(stage.reply(&changed), "did not attest");
+        assert_unattested(stage.reply(&changed));
     }
     stage.package.reseal(&stage.sandbox);
-    assert_refused(stage.reply(hello.as_bytes()), "did not attest");
+    assert_unattested(stage.reply(hello.as_bytes()));
 }
 
 #[test]
 fn a_changed_or_replayed_reply_is_refused_for_good() {
     let stage = Stage::new();
     let earlier = stage.reply(stage.greeted().1.as_bytes()).unwrap();
-    assert_refused(stage.greeted().0.decrypt(&earlier), "not from the manufacturer's");
+    assert_refused(Stub(&stage.greeted().0).decrypt(&earlier), Status::BadPeer);
     for at in (0..size_of::<Reply>()).step_by(13) {
-        let (launch, hello) = stage.greeted();
+        let (enclave, hello) = stage.greeted();
         let mut reply = stage.reply(hello.as_bytes()).unwrap();
         reply.as_mut_bytes()[at] ^= 1;
-        assert_refused(launch.decrypt(&reply), "not from the manufacturer's");
+        assert_refused(Stub(&enclave).decrypt(&reply), Status::BadPeer);
         reply.as_mut_bytes()[at] ^= 1;
-        assert_refused(launch.decrypt(&reply), "out of turn");
+        assert_refused(Stub(&enclave).decrypt(&reply), Status::OutOfOrder);
     }
 }
 
@@ -120,24 +133,24 @@ fn a_changed_or_replayed_reply_is_refused_for_good() {
 fn the_gate_opens_only_after_every_step_and_every_page() {
     let stage = Stage::new();
     let decrypted = || {
-        let (launch, hello) = stage.greeted();
-        let ranges = launch.decrypt(&stage.reply(hello.as_bytes()).unwrap()).unwrap();
-        (launch, ranges)
+        let (enclave, hello) = stage.greeted();
+        let ranges = Stub(&enclave).decrypt(&stage.reply(hello.as_bytes()).unwrap()).unwrap();
+        (enclave, ranges)
     };
     assert!(gate_is_closed(stage.load()));
     assert!(gate_is_closed(decrypted().0));
 
     // Pages with their final permissions, but still encrypted.
     let (skipping, _) = stage.greeted();
-    skipping.restrict(&decrypted().1).unwrap();
-    assert_refused(skipping.open(), "out of turn");
+    Stub(&skipping).restrict(&decrypted().1).unwrap();
+    assert_refused(Stub(&skipping).open(), Status::OutOfOrder);
     assert!(gate_is_closed(skipping));
 
     let checked = decrypted().1.iter().filter(|range| range.final_flags != 0).count();
     assert_eq!(checked, 3, "constants, code and secrets");
     // The first, the middle and the last page of each range, alone.
     for (withheld, halves) in (0..checked).flat_map(|range| [0, 1, 2].map(|at| (range, at))) {
-        let (launch, ranges) = decrypted();
+        let (enclave, ranges) = decrypted();
         let mut partial: Vec<_> = ranges.into_iter().filter(|it| it.final_flags != 0).collect();
         let mut after = partial[withheld];
         let before = (after.size.get() / 4096 - 1) * halves / 2 * 4096;
@@ -146,17 +159,17 @@ fn the_gate_opens_only_after_every_step_and_every_page() {
         partial[withheld].size = before.into();
         partial.push(after);
         partial.retain(|range| range.size != 0);
-        launch.restrict(&partial).unwrap();
-        assert_refused(launch.open(), "page permissions");
-        launch.restrict(&ranges).unwrap();
-        assert_refused(launch.open(), "out of turn");
-        assert!(gate_is_closed(launch));
+        Stub(&enclave).restrict(&partial).unwrap();
+        assert_refused(Stub(&enclave).open(), Status::BadPermissions);
+        Stub(&enclave).restrict(&ranges).unwrap();
+        assert_refused(Stub(&enclave).open(), Status::OutOfOrder);
+        assert!(gate_is_closed(enclave));
     }
 
-    let (launch, ranges) = decrypted();
-    launch.restrict(&ranges).unwrap();
-    launch.open().unwrap();
-    assert!(!gate_is_closed(launch));
+    let (enclave, ranges) = decrypted();
+    Stub(&enclave).restrict(&ranges).unwrap();
+    Stub(&enclave).open().unwrap();
+    assert!(!gate_is_closed(enclave));
 }
 
 #[test]
@@ -167,7 +180,7 @@ fn the_mailbox_must_be_aligned_and_outside_the_enclave() {
     let outside = buffer.as_mut_ptr() as u64;
     let size = stage.package.signed.image.size();
     let greet = |address: &dyn Fn(u64) -> u64| {
-        let Launch { enclave } = stage.load();
+        let enclave = stage.load();
         let registers = [Step::Greet as u64, address(enclave.base()), 1, 1, 1];
         // SAFETY: the stub either refuses the address, or writes to `buffer`.
         unsafe { enclave.enter(*enclave.threads().last().unwrap(), registers) }.unwrap()
@@ -191,14 +204,16 @@ fn a_step_out_of_turn_or_taken_twice_is_final_on_any_thread() {
     let stage = Stage::new();
     let elsewhere = |work: &(dyn Fn() + Sync)| thread::scope(|scope| drop(scope.spawn(work)));
     for (done, wrong) in (0..=3).flat_map(|done| (0..=4).map(move |wrong| (done, wrong))) {
-        let (launch, hello) =
+        let (enclave, hello) =
             if done == 0 { (stage.load(), Hello::new_zeroed()) } else { stage.greeted() };
         if done > 1 {
             let reply = stage.reply(hello.as_bytes()).unwrap();
-            elsewhere(&|| launch.restrict(&launch.decrypt(&reply).unwrap()).unwrap());
+            elsewhere(&|| {
+                Stub(&enclave).restrict(&Stub(&enclave).decrypt(&reply).unwrap()).unwrap()
+            });
         }
         if done > 2 {
-            elsewhere(&|| launch.open().unwrap());
+            elsewhere(&|| Stub(&enclave).open().unwrap());
         }
         if wrong == done + 1 && done < 3 {
             continue;
@@ -206,24 +221,21 @@ fn a_step_out_of_turn_or_taken_twice_is_final_on_any_thread() {
         for step in [wrong, done + 1] {
             elsewhere(&|| {
                 let mut mailbox = [7; 80];
-                assert_eq!(
-                    launch.enclave.exchange(step, &mut mailbox),
-                    Ok(Status::OutOfOrder as u64)
-                );
+                assert_eq!(enclave.exchange(step, &mut mailbox), Ok(Status::OutOfOrder as u64));
                 assert_eq!(mailbox, [7; 80]);
             });
         }
-        assert_eq!(gate_is_closed(launch), done < 3);
+        assert_eq!(gate_is_closed(enclave), done < 3);
     }
 }
 
 #[test]
 fn of_threads_that_enter_at_once_one_takes_the_step() {
     let stage = Stage::new();
-    let (launch, start) = (stage.load(), Barrier::new(8));
+    let (enclave, start) = (stage.load(), Barrier::new(8));
     let greet = || {
         start.wait();
-        launch.enclave.exchange(Step::Greet as u64, &mut [0; 80])
+        enclave.exchange(Step::Greet as u64, &mut [0; 80])
     };
     let mut outcomes = thread::scope(|scope| {
         [(); 8].map(|()| scope.spawn(greet)).map(|it| it.join().unwrap()).to_vec()
@@ -236,7 +248,7 @@ fn of_threads_that_enter_at_once_one_takes_the_step() {
 #[allow(unsafe_code)]
 fn no_thread_of_the_program_reaches_the_stub_or_passes_the_gate() {
     let stage = Stage::new();
-    let (Launch { enclave }, _) = stage.greeted();
+    let (enclave, _) = stage.greeted();
     let (_, program) = enclave.threads().split_last().unwrap();
     for (tcs, step) in program.iter().flat_map(|tcs| [0, 1, 2, 3].map(|step| (*tcs, step))) {
         // SAFETY: the only pointer is into the enclave.

@@ -64,7 +64,7 @@ fn pack_refuses_a_hash_key_for_hardware_and_spends_no_leaf() {
     let text = String::from_utf8(sandbox.read("manufacturer.toml")).unwrap();
     sandbox.write("manufacturer.toml", text.replace("\"emulated\"", "\"hardware\""));
     let id = sandbox.manufacturer().id();
-    sandbox.edit("machine-1/card.toml", "real.toml", |card: &mut files::Card| {
+    sandbox.edit("machine-1/card.toml", "real.toml", |card: &mut documents::Card| {
         (card.manufacturer, card.silicon) = (id.fingerprint, id.silicon);
     });
     sandbox.pack_hello("real.toml", "app.pkg", "").ok();
@@ -77,7 +77,7 @@ fn pack_refuses_a_hash_key_for_hardware_and_spends_no_leaf() {
 fn einit_gives_an_author_s_name_only_to_what_that_author_signed() {
     let dir = tempfile::tempdir().unwrap();
     let [signed, strangers] = ["author", "stranger"].map(|name| {
-        let key = HashKey::create(&dir.path().join(name), Strength::Classical).unwrap();
+        let key = HashKey::generate(&dir.path().join(name), Strength::Classical).unwrap();
         let (author, pages) = (Author::Hash(key), image::thread_control(0x1000, 0, 0).into());
         let mut signed = author.draft(Image::new(pages).unwrap(), Claims::default());
         (signed.sigstruct, signed.token) = author.complete(&signed).unwrap();

@@ -2,8 +2,8 @@
 //! and heeds none of our checks.
 
 use bls12_381_plus::{G1Affine, G2Affine, G2Projective, Scalar, pairing};
+use documents::{Document, Enrolment};
 use encryptor::Package;
-use files::time::now;
 use hibe::Slot;
 use protocol::authenticator::{Body, Header};
 use protocol::{Identity, Major, Manufacturer, Timestamp, aead, wire};
@@ -79,13 +79,12 @@ fn opens(node: &Node, manufacturer: &Manufacturer, authenticator: &[u8]) -> bool
 
 #[test]
 fn a_stolen_machine_holds_no_key_to_what_has_expired() {
-    let sandbox = Sandbox::up("--major 1h --minor 1s");
+    let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
     sandbox.pack_hello("machine-1/card.toml", "short.pkg", "--expires 10m").ok();
     sandbox.pack_hello("machine-1/card.toml", "long.pkg", "--expires 50m").ok();
     let rig = Rig::take_over(&sandbox, "machine-1");
     let (seal_key, manufacturer) = (rig.steal_seal_key(&sandbox), sandbox.manufacturer());
-    let enrolment: files::Enrolment =
-        files::Document::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
+    let enrolment = Enrolment::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();
     let mut every_file = Vec::new();
     let mut steal = || {
         every_file.extend(sandbox.files("machine-1").into_iter().map(|(_, bytes)| bytes));
@@ -102,12 +101,12 @@ fn a_stolen_machine_holds_no_key_to_what_has_expired() {
         })
     };
     assert_eq!(steal(), [true, true]);
-    rig.rotate(rig.honest(), now().plus(5 * 60)).unwrap();
+    rig.rotate(rig.honest(), sandbox.now().plus(5 * MINUTE)).unwrap();
     assert_eq!(steal(), [true, true]);
     // The very next minor epoch, so that the nearest neighbours of its leaf are still held.
-    let expires = Package::parse(&sandbox.read("short.pkg")).unwrap().header.expires;
+    let expires = sandbox.expiry("short.pkg");
     rig.rotate(rig.honest(), expires).unwrap();
     assert_eq!(steal(), [true, true]);
-    rig.rotate(rig.honest(), expires.plus(1)).unwrap();
+    rig.rotate(rig.honest(), expires.plus(MINUTE)).unwrap();
     assert_eq!(steal(), [false, true]);
 }

@@ -12,11 +12,12 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-/// The command with these words, in `dir`.
+/// The command with these words, in `dir`, and on the clock of any sandbox there.
 pub fn bellerophon(dir: &Path, words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bellerophon"));
     command.current_dir(dir).args(words.split_whitespace());
     command.env("XDG_CONFIG_HOME", super::cache().join("config"));
+    super::time::share_clock(&mut command, dir);
     command
 }
 

@@ -1,7 +1,6 @@
 //! A package in pieces, with the key that `pack` would have thrown away.
 
 use encryptor::{Encrypted, Options, Package};
-use files::time::now;
 use image::{Claims, Program, SignedImage};
 use protocol::authenticator::{Authenticator, Body, Header};
 use unlock::{PayloadKey, Purpose};
@@ -29,11 +28,11 @@ impl Forgery {
         };
         let program = Program::parse(images::HELLO, sizes()).unwrap();
         let Encrypted { image, key, purpose } = encryptor::encrypt(&program, &options).unwrap();
-        let identity = sandbox.card("machine-1").identity(manufacturer.id()).unwrap();
-        let expires = identity.calendar().minor_end(now().plus(3600));
+        let identity = sandbox.card("machine-1").identity_under(manufacturer.id()).unwrap();
+        let expires = identity.calendar().minor_end(sandbox.now().plus(3600));
         let header = Header {
             identity,
-            major: manufacturer.schedule.major_at(now()),
+            major: manufacturer.schedule.major_at(sandbox.now()),
             expires,
             package: protocol::Bytes([0; 32]),
         };

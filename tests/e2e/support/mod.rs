@@ -9,6 +9,7 @@ mod postgres;
 mod replica;
 mod rig;
 mod sandbox;
+mod time;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub(crate) use postgres::on_both_databases;
 pub use replica::Replica;
 pub use rig::{Answer, Rig, Tamper};
 pub use sandbox::Sandbox;
+pub use time::{DAY, MINUTE};
 
 pub static ORDINARY: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/ordinary"));
 pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/probe"));

@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
+use daemon::{Carrier, Service, folder};
+use documents::{Document, Membership};
 use encryptor::Package;
-use files::time::now;
-use files::{Document, Membership};
-use host::launch::Launch;
-use host::{Carrier, Folder, Service};
 use image::{Claims, SignedImage};
+use launch::steps::{self, Stub};
 use platform::Driver;
 use protocol::enclave::{Call, Host, Request};
 use protocol::{Refusal, Timestamp};
 use tpm_device::swtpm::Swtpm;
-
 use unlock::message::Reply;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Sandbox, probe, run_plain};
 
 pub struct Rig {
-    pub folder: Folder,
+    pub host: launch::Host,
     pub cpu: Arc<dyn Driver>,
     pub carrier: Carrier,
     _tpm: Swtpm,
@@ -55,16 +53,15 @@ impl Rig {
     pub fn take_over(sandbox: &Sandbox, name: &str) -> Self {
         sandbox.run(&format!("sandbox stop . {name}")).ok();
         let tpm = Swtpm::start(&sandbox.dir.join("hardware").join(name).join("tpm")).unwrap();
-        let folder = sandbox.folder(name);
-        let rig =
-            Self { cpu: folder.cpu().unwrap(), carrier: Carrier::new(&folder), folder, _tpm: tpm };
+        let host = sandbox.host(name);
+        let rig = Self { cpu: host.cpu().unwrap(), carrier: Carrier::new(&host), host, _tpm: tpm };
         // The daemon may have stopped within a rotation. This finishes that, and erases no more.
         let _ = rig.rotate(rig.honest(), Timestamp(0));
         rig
     }
 
     pub fn start(&self, enclave: &str, host: impl Host + Send + Sync + 'static) -> Service {
-        let stored = self.folder.enclave(enclave).unwrap();
+        let stored = folder::enclave(&self.host, enclave).unwrap();
         Service::start(&*self.cpu, &SignedImage::parse(&stored).unwrap(), 1, Arc::new(host))
             .unwrap()
     }
@@ -74,30 +71,30 @@ impl Rig {
     }
 
     pub fn connected(&self) -> Carrier {
-        self.carrier.with_server(&self.folder.config.servers[0]).unwrap()
+        self.carrier.with_server(&self.host.config.servers[0]).unwrap()
     }
 
     /// A request for the present epoch's key.
     pub fn provision_request(&self, sandbox: &Sandbox) -> Request {
-        let membership = Membership::load(&self.folder.join(Folder::MEMBERSHIP)).unwrap();
-        let major = sandbox.manufacturer().schedule.major_at(now());
+        let membership = Membership::load(&self.host.join(launch::Host::MEMBERSHIP)).unwrap();
+        let major = sandbox.manufacturer().schedule.major_at(sandbox.now());
         Request::Provision {
             provider: membership.provider(),
             pool: membership.pool,
             major,
-            receipt_enclave: host::receipt_enclave(&self.folder),
+            receipt_enclave: folder::receipt_enclave(&self.host),
         }
     }
 
     /// Takes a package through its stub's steps, with this instance of the decryption enclave.
     pub fn unlock(&self, decryption: &Service, package: &[u8]) -> Result<(), Refusal> {
         let package = Package::parse(package).unwrap();
-        let launch = Launch::load(&*self.cpu, &package.enclave().unwrap()).unwrap();
+        let enclave = steps::load(&*self.cpu, &package.enclave().unwrap()).unwrap();
+        let stub = Stub(&enclave);
         let hello =
-            launch.greet(decryption.peer(), package.authenticator).unwrap().as_bytes().to_vec();
+            stub.greet(decryption.peer(), package.authenticator).unwrap().as_bytes().to_vec();
         let request = Request::Unlock { authenticator: package.authenticator.into(), hello };
-        launch
-            .decrypt(&Reply::read_from_bytes(&decryption.ask(&request).unwrap()?).unwrap())
+        stub.decrypt(&Reply::read_from_bytes(&decryption.ask(&request).unwrap()?).unwrap())
             .unwrap();
         Ok(())
     }

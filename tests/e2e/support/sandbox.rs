@@ -1,18 +1,20 @@
 //! A sandbox that is stopped and removed when its test ends.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
+use documents::{Card, Document, Published};
 use encryptor::Package;
-use files::time::now;
-use files::{Card, Document, ManufacturerFile};
-use host::Folder;
 use image::SigningKey;
-use protocol::{Major, Manufacturer};
+use launch::Host;
+use protocol::Manufacturer;
 use rustix::process::Pid;
+use sgx_isa::Sigstruct;
 use tempfile::TempDir;
 
 use super::command::{Outcome, bellerophon, finish};
+use super::time::share_clock;
 
 pub struct Sandbox {
     pub dir: PathBuf,
@@ -31,19 +33,32 @@ impl Sandbox {
         Self { dir, _scratch: scratch }
     }
 
+    /// A copy of `tests/samples/1`, with nothing running.
+    pub fn sample() -> Self {
+        let (sandbox, sample) = (Self::empty(), super::root().join("tests/samples/1"));
+        let copied = Command::new("cp").arg("-rT").args([&sample, &sandbox.dir]).status();
+        assert!(copied.unwrap().success());
+        sandbox
+    }
+
+    /// A running sandbox, on the system's clock.
     pub fn up(options: &str) -> Self {
-        let sandbox = Self::empty();
+        Self::empty().start(options)
+    }
+
+    pub(super) fn start(self, options: &str) -> Self {
         let mut up = bellerophon(Path::new("/"), &format!("sandbox up {options}"));
+        share_clock(&mut up, &self.dir);
         // From `cargo xtask hardware`.
         if let (Some(certificates), Ok(more)) =
             (env::var_os("HARDWARE"), env::var("HARDWARE_OPTIONS"))
         {
             up.arg("--hardware").arg(certificates).args(more.split_whitespace());
         }
-        finish(up.arg(&sandbox.dir), b"").ok();
-        sandbox.write("hello", images::HELLO);
-        sandbox.write("token", Self::TOKEN);
-        sandbox
+        finish(up.arg(&self.dir), b"").ok();
+        self.write("hello", images::HELLO);
+        self.write("token", Self::TOKEN);
+        self
     }
 
     /// Runs `bellerophon` with these words, in the sandbox's folder.
@@ -53,7 +68,7 @@ impl Sandbox {
 
     /// As [`Self::run`], in a shell that first runs `setup`.
     pub fn run_after(&self, setup: &str, words: &str) -> Outcome {
-        let mut shell = std::process::Command::new("sh");
+        let mut shell = Command::new("sh");
         shell.args([
             "-c",
             &format!("{setup}; exec \"$@\""),
@@ -61,6 +76,7 @@ impl Sandbox {
             env!("CARGO_BIN_EXE_bellerophon"),
         ]);
         shell.current_dir(&self.dir).env("XDG_CONFIG_HOME", super::cache().join("config"));
+        share_clock(&mut shell, &self.dir);
         finish(shell.args(words.split_whitespace()), b"")
     }
 
@@ -109,14 +125,6 @@ impl Sandbox {
         launch()
     }
 
-    /// Waits for the next major epoch, so that what is packed now has all of it left.
-    pub fn fresh_epoch(&self) -> Major {
-        let schedule = self.manufacturer().schedule;
-        let next = schedule.major_at(now()).next();
-        super::wait_for("an epoch begins", || now() >= schedule.start(next));
-        next
-    }
-
     pub fn status(&self, host: &str) -> serde_json::Value {
         self.run(&format!("host status --host {host} --json")).ok().json()
     }
@@ -150,23 +158,32 @@ impl Sandbox {
     }
 
     pub fn manufacturer(&self) -> Manufacturer {
-        ManufacturerFile::read(&self.dir.join("manufacturer.toml")).unwrap()
+        self.published().manufacturer
+    }
+
+    fn published(&self) -> Published {
+        Published::load(&self.dir.join("manufacturer.toml")).unwrap()
     }
 
     /// The name of the function enclave that the manufacturer publishes.
     pub fn function_enclave(&self) -> String {
-        let file = ManufacturerFile::load(&self.dir.join("manufacturer.toml")).unwrap();
-        Folder::function_enclave(
-            &image::sigstruct::parse(&file.function_enclave).unwrap().enclavehash,
-        )
+        let sigstruct = image::sigstruct::parse(&self.published().function_enclave).unwrap();
+        image::stored::function_name(&sigstruct.enclavehash)
     }
 
-    pub fn factory(&self) -> server::Factory {
-        server::Factory::open(&self.dir.join("manufacturer")).unwrap()
+    /// Names another function enclave in the manufacturer's public file.
+    pub fn publish_function_enclave(&self, sigstruct: &Sigstruct) {
+        let published =
+            Published::new(self.manufacturer(), AsRef::<[u8]>::as_ref(sigstruct).into());
+        published.save(&self.dir.join("manufacturer.toml")).unwrap();
+    }
+
+    pub fn manufacturer_folder(&self) -> manufacturer::Folder {
+        manufacturer::Folder::open(&self.dir.join("manufacturer")).unwrap()
     }
 
     pub fn manufacturer_key(&self) -> SigningKey {
-        self.factory().keys().unwrap().enclave_signer().unwrap()
+        self.manufacturer_folder().keys().unwrap().enclave_signer().unwrap()
     }
 
     /// A value from `sandbox.toml`, such as `/servers/0/listen`.
@@ -184,7 +201,7 @@ impl Sandbox {
     pub fn point_at(&self, host: &str, address: &str) {
         let config = format!("{host}/host.toml");
         let change = || {
-            self.edit(&config, &config, |config: &mut host::Config| {
+            self.edit(&config, &config, |config: &mut launch::Config| {
                 config.servers = vec![address.into()]
             })
         };
@@ -193,18 +210,18 @@ impl Sandbox {
     }
 
     pub fn card(&self, host: &str) -> Card {
-        Card::load(&self.dir.join(host).join(Folder::CARD)).unwrap()
+        Card::load(&self.dir.join(host).join(Host::CARD)).unwrap()
     }
 
-    pub fn folder(&self, host: &str) -> Folder {
-        Folder::open(&self.dir.join(host)).unwrap()
+    pub fn host(&self, name: &str) -> Host {
+        Host::open(&self.dir.join(name)).unwrap()
     }
 
-    pub fn with_registry(&self, work: impl AsyncFnOnce(server::Registry)) {
-        let factory = self.factory();
+    pub fn with_registry(&self, work: impl AsyncFnOnce(manufacturer::Registry)) {
+        let folder = self.manufacturer_folder();
         tokio::runtime::Runtime::new()
             .unwrap()
-            .block_on(async { work(factory.registry().await.unwrap()).await });
+            .block_on(async { work(folder.registry().await.unwrap()).await });
     }
 
     /// Every regular file under `name`.
