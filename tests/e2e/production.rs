@@ -92,7 +92,7 @@ fn one_group_launches_another_administers_and_the_rest_do_neither() {
         ("provider", "provider add machine-1/card.toml --dir provider -o x"),
     ] {
         std::os::unix::fs::chown(sandbox.dir.join(folder), Some(65_534), None).unwrap();
-        sandbox.run(words).fails(4, "as user 65534, with `sudo -u`");
+        sandbox.run(words).fails(4, "sudo -u '#65534'");
     }
     assert_eq!(sandbox.dir.join("new").read_dir().unwrap().count(), 0);
 }

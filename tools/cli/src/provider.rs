@@ -97,7 +97,8 @@ pub fn cpu_of(machine: &Path) -> Result<CpuId> {
     if let Ok(id) = hex::FromHex::from_hex(machine.as_os_str().as_encoded_bytes()) {
         return Ok(CpuId(Bytes(id)));
     }
-    Enrolment::load(machine)
-        .map(|enrolment| enrolment.cpu)
-        .or_else(|_| Ok(Card::load(machine)?.cpu))
+    Ok(match Enrolment::load(machine) {
+        Err(disk::Error::WrongKind { .. }) => Card::load(machine)?.cpu,
+        enrolment => enrolment?.cpu,
+    })
 }

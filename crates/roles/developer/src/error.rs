@@ -86,7 +86,7 @@ pub enum Error {
     )]
     ForgedResult,
 
-    #[error("{} is a damaged receipt, or a later version's", .0.display())]
+    #[error("{} is a damaged receipt", .0.display())]
     DamagedReceipt(PathBuf),
     #[error("the receipt is refused: {0}")]
     ReceiptRejected(Rejection),

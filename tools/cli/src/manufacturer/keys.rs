@@ -148,9 +148,12 @@ impl Restore {
 }
 
 fn provider_of(path: &Path) -> Result<Provider> {
-    let named =
-        || ProviderFile::load(path).map(|ProviderFile { key, minor }| Provider { key, minor });
-    Ok(Card::load(path).map(|card| card.provider()).or_else(|_| named())?)
+    Ok(match Card::load(path) {
+        Err(disk::Error::WrongKind { .. }) => {
+            ProviderFile::load(path).map(|ProviderFile { key, minor }| Provider { key, minor })?
+        }
+        card => card?.provider(),
+    })
 }
 
 fn describe(folder: &Folder) -> Result<()> {
