@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use documents::time::show;
 use launch::Config;
 use launch::request::{Message, Unlock, WIRE};
 use rustix::process::{Signal, kill_process};
@@ -59,7 +60,7 @@ fn a_full_or_read_only_disk_keeps_the_old_package() {
 }
 
 #[test]
-fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
+fn a_host_erases_on_a_full_disk_and_on_a_read_only_one_refuses_says_so_and_spares_its_tpm() {
     for folder in ["machine-1", "machine-1/keystore"] {
         let Some(mut disk) = SmallDisk::new() else { return };
         let (sandbox, config) = (packed(), "machine-1/host.toml");
@@ -77,8 +78,16 @@ fn a_host_with_a_full_or_read_only_disk_launches_says_so_and_spares_its_tpm() {
         let tpm = || sandbox.read("hardware/machine-1/tpm/tpm2-00.permall");
         let during = |cause: &str| {
             let rotate = || sandbox.run("host rotate --host machine-1");
-            sandbox.pass(A_ROTATION);
+            sandbox.pack_hello(CARD, "short.pkg", "--expires 1s").ok();
+            let is_refused = || sandbox.run("run short.pkg --host machine-1").fails(3, "too late");
+            if cause == "No space left" {
+                // More often than the room that is kept would last, if it were not kept again.
+                (0..4).for_each(|_| pass_a_rotation(&sandbox));
+                return drop(is_refused());
+            }
+            sandbox.pass(2 * A_ROTATION);
             rotate().fails(4, cause);
+            is_refused();
             wait_for("the status says why", || {
                 sandbox.status("machine-1")["problem"].as_str().is_some_and(|it| it.contains(cause))
             });
@@ -107,9 +116,12 @@ fn a_nearly_full_disk_takes_no_upload_and_a_package_that_it_endangers_is_named()
     assert!(std::io::read_to_string(http).unwrap().contains(" 507 "));
 
     let is_named = |cause: &str| {
-        let problem = &sandbox.status("machine-1")["problem"];
-        problem.as_str().is_some_and(|it| it.contains("stored.pkg"))
-            && contains(&sandbox.read("logs/machine-1.log"), cause.as_bytes())
+        let status = sandbox.status("machine-1");
+        let deadline = status["stored_package_deadline"].as_str();
+        status["problem"].as_str().is_some_and(|it| {
+            it.contains("stored.pkg")
+                && deadline.is_some_and(|by| it.contains(by) && *by > *show(sandbox.now()))
+        }) && contains(&sandbox.read("logs/machine-1.log"), cause.as_bytes())
     };
     let schedule = sandbox.manufacturer().schedule;
     let epoch_end = || schedule.end(schedule.major_at(sandbox.now()));

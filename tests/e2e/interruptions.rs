@@ -68,7 +68,7 @@ fn a_daemon_killed_at_any_step_of_a_rotation_serves_after_a_restart() {
         sandbox.write("machine-1/keystore/.partial-CutOff", "half of a fi");
         sandbox.run("sandbox start . machine-1").ok();
         sandbox.greets("hello.pkg", "machine-1");
-        assert_eq!(sandbox.files("machine-1/keystore").len(), 4, "nothing is left over");
+        assert_eq!(sandbox.files("machine-1/keystore").len(), 5, "nothing is left over");
         sandbox.run("sandbox stop . machine-1").ok();
         if finished {
             assert!(cut > 12, "only {cut} commands");

@@ -34,6 +34,7 @@ mod samples;
 mod sealing;
 mod secrecy;
 mod soak;
+mod stored;
 mod stub;
 mod surnames;
 mod thief;

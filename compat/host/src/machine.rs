@@ -73,7 +73,7 @@ impl Machine {
     }
 
     pub fn report(&self) -> Result<Report> {
-        let launch::request::Report { cpu, keys, problem, .. } = self.0.upkeep.report()?;
+        let launch::request::Report { cpu, keys, problem, .. } = self.0.report()?;
         Ok(Report { cpu, keys, problem: problem.map(Failure::from) })
     }
 

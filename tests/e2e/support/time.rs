@@ -56,6 +56,23 @@ impl Sandbox {
         self.set_clock(|it| it.time = it.time.plus(seconds));
     }
 
+    /// Sets the clock back, while no time passes.
+    pub fn jump_back(&self, seconds: u64) {
+        self.set_clock(|it| it.time = it.time.minus(seconds));
+    }
+
+    /// Gives the server a clock of its own, at `time`. The first call takes a restart of the server.
+    pub fn set_server_clock(&self, time: Timestamp) {
+        let file = self.dir.join("server's clock.toml");
+        let is_first = !file.exists();
+        Reading { time, boot: String::new(), uptime: 0 }.save(&file).unwrap();
+        if is_first {
+            self.run("sandbox stop . server").ok();
+            let mut start = super::bellerophon(&self.dir, "sandbox start . server");
+            super::finish(start.env(clock::VARIABLE, file), b"").ok();
+        }
+    }
+
     /// Starts a new boot, after `seconds` without power.
     pub fn reboot_after(&self, seconds: u64) {
         self.set_clock(|it| {

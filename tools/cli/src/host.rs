@@ -1,5 +1,6 @@
 //! `bellerophon host`.
 
+mod packages;
 mod reissue;
 
 use std::path::{Path, PathBuf};
@@ -53,6 +54,8 @@ pub enum Command {
     },
     /// Show the machine's identity and keys
     Status(HostOption),
+    /// List the stored packages, and what becomes of each
+    Packages(HostOption),
     /// Print the card that developers pack for
     Card(HostOption),
 }
@@ -121,6 +124,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Reencrypt(package) => package.reencrypt(),
         Command::Balance { package, to } => package.balance(&to),
         Command::Status(host) => status(&host.open()?)?.print(),
+        Command::Packages(host) => packages::print(&host.open()?),
         Command::Serve(host) => {
             ui::start_log();
             Ok(daemon::serve(host.open()?, crate::clock())?)
@@ -235,5 +239,6 @@ fn status(folder: &Host) -> Result<Facts> {
     }
     let code = report.problem.as_ref().map(|problem| problem.code().name());
     let problem = report.problem.map(|problem| Error::from(problem).message);
+    let facts = facts.with("stored_package_deadline", report.stored_deadline.map(show));
     Ok(facts.with("problem", problem).with("problem_code", code))
 }

@@ -39,6 +39,7 @@ host rotate --host host --accept-clock
 host reencrypt app.pkg --host host -o app.pkg
 host balance app.pkg --host balancer --to card.toml -o moved.pkg
 host status --host host --json
+host packages --host host --json
 host card --host host
 provider init --dir provider --minor 1h
 provider add host/enrolment.toml --dir provider --signer signer.example:7444 -o host/membership.toml

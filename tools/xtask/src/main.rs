@@ -25,7 +25,8 @@ usage: cargo xtask COMMAND
                  fuzz each format's parser for that long
   mutants [ARGS] change each check in trusted code and the roles' libraries,
                  in place, and see that a test fails
-  soak           launch 20,000 times, through rotations and kills of the daemon
+  soak           launch 20,000 times, through rotations, kills, outages and wrong clocks
+  search         search the histories of the keystore, and of the daemon's schedule
   hardware DIR --destroy-keys [--p384]
                  run end-to-end tests on this computer's SGX and TPM
   tcb            count the code in each enclave
@@ -59,7 +60,10 @@ fn main() -> ExitCode {
         ["lint"] => lint(),
         ["fuzz", seconds, ref formats @ ..] => thorough::fuzz(seconds, formats),
         ["mutants", ref options @ ..] => thorough::mutants(options),
-        ["soak"] => test(&["--test=e2e", "--", "--ignored", "--nocapture", "soak"]),
+        ["soak"] => {
+            test(&["--test=e2e", "--", "--ignored", "--nocapture", "--test-threads=1", "soak"])
+        }
+        ["search"] => test(&["--tests", "--", "--ignored", "--nocapture", "search"]),
         ["hardware", ref options @ ..] => hardware(options),
         ["tcb"] => tcb::report(),
         ["deb"] => deploy::deb(),

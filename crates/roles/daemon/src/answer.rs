@@ -50,7 +50,7 @@ impl Machine {
             Message::GetTpmLimits(it) => reply(it, version, |_| {
                 self.enclaves.carrier.with_tpm(Limits::read).map_err(Error::tpm)
             }),
-            Message::GetReport(it) => reply(it, version, |_| upkeep.report()),
+            Message::GetReport(it) => reply(it, version, |_| self.report()),
             Message::Provision(it) => reply(it, version, |_| upkeep.provision()),
             Message::StartOver(it) => reply(it, version, |_| upkeep.start_over()),
             Message::Rotate(it) => reply(it, version, |it| upkeep.rotate(it.trust)),

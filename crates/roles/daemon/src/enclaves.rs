@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use clock::Clock;
 use disk::Access;
 use launch::Host;
 use platform::Driver;
-use protocol::enclave::{Description, Request, WIRE};
-use protocol::{Manufacturer, Refusal, Silicon};
+use protocol::enclave::{self, Description, Request, WIRE};
+use protocol::{CpuId, Manufacturer, Refusal, Silicon};
 use serde::de::DeserializeOwned;
 use sgx_isa::AttributesFlags;
 
@@ -30,6 +30,7 @@ pub struct Enclaves {
     pub clock: Arc<dyn Clock>,
     pub cpu: Arc<dyn Driver>,
     pub carrier: Arc<Carrier>,
+    cpu_id: OnceLock<CpuId>,
     readers: Mutex<BTreeMap<Reader, Arc<Service>>>,
     _lock: File,
 }
@@ -48,26 +49,35 @@ impl Enclaves {
     pub fn new(host: Host, manufacturer: Manufacturer, clock: Arc<dyn Clock>) -> Result<Self> {
         let _lock = lock(&host)?;
         let (cpu, carrier) = (host.cpu()?, Carrier::new(&host).into());
-        Ok(Self { host, manufacturer, clock, cpu, carrier, readers: Mutex::default(), _lock })
+        let (cpu_id, readers) = Default::default();
+        Ok(Self { host, manufacturer, clock, cpu, carrier, cpu_id, readers, _lock })
     }
 
     pub fn describe(&self) -> Result<Description> {
         self.ask_provisioning(&Request::Describe)
     }
 
-    /// Loads the provisioning enclave for one request that needs no server.
-    pub fn ask_provisioning<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.ask_provisioning_through(self.carrier.share(), request)
+    pub fn cpu_id(&self) -> Result<CpuId> {
+        match self.cpu_id.get() {
+            Some(known) => Ok(*known),
+            None => self.describe().map(|it| *self.cpu_id.get_or_init(|| it.cpu)),
+        }
     }
 
-    /// Loads the provisioning enclave for one request.
+    /// Loads the provisioning enclave for one request that needs no server.
+    pub fn ask_provisioning<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let carrier = Arc::new(self.carrier.share());
+        self.ask_provisioning_through(carrier.clone(), &carrier, request)
+    }
+
+    /// Loads the provisioning enclave for one request. `host` answers its calls, through `carrier`.
     pub fn ask_provisioning_through<T: DeserializeOwned>(
         &self,
-        carrier: Carrier,
+        host: Arc<dyn enclave::Host + Send + Sync>,
+        carrier: &Carrier,
         request: &Request,
     ) -> Result<T> {
-        let carrier = Arc::new(carrier);
-        let outcome = self.start("provisioning", 1, Arc::clone(&carrier))?.ask(request)?;
+        let outcome = self.start("provisioning", 1, host)?.ask(request)?;
         let decode = |answer: Vec<u8>| Ok(WIRE.decode(&answer).map_err(|_| Refusal::Host)?.1);
         let refused = |refusal| Error::refused(refusal, carrier.take_trouble(), self.clock.now());
         outcome.and_then(decode).map_err(refused)
@@ -78,15 +88,21 @@ impl Enclaves {
         let mut readers = self.readers.lock().unwrap();
         if !readers.get(&reader).is_some_and(|service| service.is_running()) {
             // Every thread that it has: only requests that are inside can share a TPM read.
-            let service = self.start(reader.name(), usize::MAX, Arc::clone(&self.carrier))?;
+            let service = self.start(reader.name(), usize::MAX, self.carrier.clone())?;
             readers.insert(reader, service.into());
         }
         Ok(Arc::clone(&readers[&reader]))
     }
 
-    /// A reader's refusal, or the fault of this host that lies behind it.
-    pub fn explain(&self, refusal: Refusal) -> Error {
-        Error::refused(refusal, self.carrier.take_trouble(), self.clock.now())
+    pub fn ask_reader(&self, reader: Reader, request: &Request) -> Result<Vec<u8>> {
+        // An enclave that was lost, as when hardware sleeps, is loaded again.
+        let ask = || self.reader(reader)?.ask(request);
+        let outcome = ask().or_else(|_| ask())?;
+        if outcome == Err(Refusal::WrongRole) {
+            // This machine has no use for that enclave, and the TPM has no session to spare.
+            self.readers.lock().unwrap().remove(&reader);
+        }
+        outcome.map_err(|why| Error::refused(why, self.carrier.take_trouble(), self.clock.now()))
     }
 
     /// Has the loaded readers drop the keys that were rotated away.
@@ -98,16 +114,17 @@ impl Enclaves {
         }
     }
 
-    /// Ends a reader, so that it closes its TPM session.
-    pub fn unload(&self, reader: Reader) {
-        self.readers.lock().unwrap().remove(&reader);
-    }
-
+    /// Ends the readers, so that they close their TPM sessions.
     pub fn unload_all(&self) {
         self.readers.lock().unwrap().clear();
     }
 
-    fn start(&self, name: &str, workers: usize, carrier: Arc<Carrier>) -> Result<Service> {
+    fn start(
+        &self,
+        name: &str,
+        workers: usize,
+        host: Arc<dyn enclave::Host + Send + Sync>,
+    ) -> Result<Service> {
         folder::with_enclave(&self.host, name, |signed| {
             // Such an enclave would only find no keys, which is harder to make sense of.
             if image::sigstruct::mrsigner(&signed.sigstruct) != self.manufacturer.mrsigner.0
@@ -115,7 +132,7 @@ impl Enclaves {
             {
                 return Err(Error::ForeignEnclave(name.into()));
             }
-            Service::start(&*self.cpu, signed, workers, carrier)
+            Service::start(&*self.cpu, signed, workers, host)
         })
     }
 }

@@ -82,6 +82,19 @@ pub enum Error {
     AfterFirmwareChange(Box<Self>),
     #[error("cannot re-encrypt {path:?}: {cause}")]
     NotRenewed { path: PathBuf, cause: Box<Self> },
+    #[error(
+        "{first}{}{}",
+        if *count > 1 { format!(" (and {} more)", count - 1) } else { String::new() },
+        deadline.map(|at| format!(". Mend that by {}, when its key is erased", show(at))).unwrap_or_default()
+    )]
+    StoredAtRisk { first: Box<Self>, count: usize, deadline: Option<Timestamp> },
+    #[error(
+        "the clock of the server at {server} says {}, and this machine's says {}. A key from it would erase live keys, so none was fetched; correct the wrong clock",
+        show(*theirs), show(*ours)
+    )]
+    ServerAhead { server: String, theirs: Timestamp, ours: Timestamp },
+    #[error("the provisioning server at {0} took too long to answer")]
+    TooSlow(String),
     #[error("its key is gone; have it packed again")]
     KeyGone,
     #[error(
@@ -158,6 +171,8 @@ impl Coded for Error {
             Self::Package(error) => error.code(),
             Self::Launch(error) => error.code(),
             Self::AfterFirmwareChange(cause) | Self::NotRenewed { cause, .. } => cause.code(),
+            Self::StoredAtRisk { first, .. } => first.code(),
+            Self::ServerAhead { .. } => Code::ClockMismatch,
             Self::ClockJump(_) => Code::ClockJump,
             Self::Tpm(_) => Code::Tpm,
             Self::Locked(_) => Code::Busy,
@@ -175,7 +190,7 @@ impl Coded for Error {
             Self::TooLarge { .. } => Code::TooLarge,
             Self::NoServer | Self::UnknownGroup(_) => Code::Usage,
             Self::NoMembership(_) => Code::NoMembership,
-            Self::ServerUnreachable { .. } => Code::ServerUnavailable,
+            Self::ServerUnreachable { .. } | Self::TooSlow(_) => Code::ServerUnavailable,
             Self::SignerUnreachable { .. } => Code::SignerUnavailable,
             Self::NotInInventory(_) => Code::NotInInventory,
             Self::ErasedAhead { .. } => Code::ErasedAhead,

@@ -1,5 +1,7 @@
 //! The files in a host's folder that only its daemon uses.
 
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use disk::{Access, Document};
@@ -10,8 +12,13 @@ use image::SignedImage;
 use launch::Host;
 use protocol::Bytes;
 use protocol::enclave::File;
+use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::{Error, Result};
+
+/// Room for the largest file of keys, and for both of them to grow to that size.
+const BALLAST: u64 = 3 * protocol::wire::MAX_FRAME as u64;
+const BALLAST_STEP: usize = 64 << 10;
 
 /// Where one of the keystore's files lies.
 pub fn keystore_path(host: &Host, file: File) -> PathBuf {
@@ -28,6 +35,24 @@ pub fn keystore_path(host: &Host, file: File) -> PathBuf {
 pub fn check_keystore_has_room(host: &Host) -> Result<()> {
     disk::create_dir(&host.join(Host::KEYSTORE), Access::Private)?;
     Ok(disk::check_room(&host.join(Host::KEYSTORE), protocol::wire::MAX_FRAME)?)
+}
+
+/// Makes a change to the keystore. If the disk is full, it gets the room that was kept for it.
+pub(crate) fn with_room<T>(host: &Host, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    let ballast = host.join(Host::KEYSTORE).join("ballast");
+    let room = check_keystore_has_room(host).or_else(|full| {
+        tracing::warn!("{full}");
+        std::fs::remove_file(&ballast).map_err(|_| full)?;
+        check_keystore_has_room(host)
+    });
+    let outcome = room.and_then(|()| change());
+    // As much of it as there is room for.
+    if let Ok(file) = OpenOptions::new().create(true).append(true).mode(0o600).open(ballast) {
+        let mut steps = (file.metadata().map_or(0, |it| it.len())..BALLAST).step_by(BALLAST_STEP);
+        let _ = steps
+            .try_for_each(|at| fallocate(&file, FallocateFlags::empty(), at, BALLAST_STEP as u64));
+    }
+    outcome
 }
 
 /// The stored form of one of the manufacturer's enclaves.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use clock::Clock;
 use documents::Published;
 use launch::Host;
+use launch::request::Report;
+use protocol::authenticator::{Authenticator, Header};
 use protocol::enclave::Request;
 use protocol::{CpuId, Major, Refusal};
 use unlock::message::Peer;
 
 use crate::enclaves::{Enclaves, Reader, check_silicon};
 use crate::metrics::Metrics;
-use crate::{Result, Upkeep, folder};
+use crate::{Error, Result, Upkeep, folder, stored};
 
 /// A host's folder with its CPU and TPM, locked against other processes.
 pub struct Machine {
@@ -28,7 +30,9 @@ impl Machine {
         check_silicon(&host, manufacturer.silicon, &*clock)?;
         folder::check_keystore_versions(&host)?;
         let enclaves = Arc::new(Enclaves::new(host, manufacturer, clock)?);
-        let upkeep = Upkeep::new(Arc::clone(&enclaves));
+        let Enclaves { host, manufacturer, clock, .. } = &*enclaves;
+        let upkeep =
+            Upkeep::new(host.clone(), manufacturer.schedule, enclaves.clone(), Arc::clone(clock));
         Ok(Self { enclaves, metrics: Metrics::default(), upkeep })
     }
 
@@ -55,28 +59,47 @@ impl Machine {
         self.metrics.count("balance", self.ask(Reader::LoadBalancer, &request))
     }
 
+    /// The machine's state. It changes no key, and waits for no change.
+    pub fn report(&self) -> Result<Report> {
+        let seen = self.upkeep.look()?;
+        let problem = self.upkeep.problem(&seen);
+        let mut report = Report::new(self.enclaves.cpu_id()?, seen.keys, problem);
+        report.stored_deadline = seen.stored.and_then(|trouble| trouble.deadline);
+        Ok(report)
+    }
+
+    /// Refuses what its clear header shows that this machine will never open.
+    pub(crate) fn check_header(&self, header: &Header) -> Result<()> {
+        let (now, ours) = (self.upkeep.time.now(), self.enclaves.manufacturer.id());
+        let mismatch = match self.upkeep.seen().keys {
+            Some(keys) => stored::mismatch(header, &keys.identity),
+            None => (header.identity.manufacturer != ours).then_some(Refusal::OtherManufacturer),
+        };
+        mismatch.map_or(Ok(()), |refusal| Err(Error::Refused { refusal, now }))?;
+        self.check_expiry(header)
+    }
+
     /// Ends the enclaves that stay loaded, so that they close their TPM sessions.
     pub fn unload(&self) {
         self.enclaves.unload_all();
     }
 
     fn ask(&self, reader: Reader, request: &Request) -> Result<Vec<u8>> {
-        // An enclave that was lost, as when hardware sleeps, is loaded again.
-        let ask = || self.enclaves.reader(reader)?.ask(request);
-        match ask().or_else(|_| ask())? {
-            // The keystore may be changing just now. Ask again while nothing can change it.
-            Err(
-                Refusal::Unsettled
-                | Refusal::NotProvisioned
-                | Refusal::NoKey { .. }
-                | Refusal::Tpm(_),
-            ) => self.upkeep.turn().ask(reader, request),
-            // This machine has no use for that enclave, and the TPM has no session to spare.
-            Err(Refusal::WrongRole) => {
-                self.enclaves.unload(reader);
-                Err(self.enclaves.explain(Refusal::WrongRole))
-            }
-            outcome => outcome.map_err(|refusal| self.enclaves.explain(refusal)),
+        let answer = self.upkeep.steadily(|| self.enclaves.ask_reader(reader, request))?;
+        if let Request::Unlock { authenticator, .. }
+        | Request::Reencrypt { authenticator, .. }
+        | Request::Balance { authenticator, .. } = request
+        {
+            // The enclave has just authenticated this header.
+            let (_, opened) = Authenticator::read(authenticator).map_err(launch::Error::from)?;
+            self.check_expiry(&opened.header)?;
         }
+        Ok(answer)
+    }
+
+    /// An enclave refuses only what has been erased, and erasure may have failed.
+    fn check_expiry(&self, header: &Header) -> Result<()> {
+        let (refusal, now) = (Refusal::Expired { at: header.expires }, self.upkeep.time.now());
+        if stored::has_expired(header, now) { Err(Error::Refused { refusal, now }) } else { Ok(()) }
     }
 }

@@ -42,7 +42,13 @@ impl Metrics {
         let until = seen.keys.as_ref().and_then(|keys| keys_until(keys, now)).unwrap_or_default();
         gauge("keys_until_timestamp_seconds", "When the last key runs out, or 0", until.0);
         gauge("major_period_seconds", "The major period", major.seconds());
-        let at_risk = seen.renewal.is_some();
+        let at_risk = seen.stored.is_some();
+        let deadline = seen.stored.as_ref().and_then(|trouble| trouble.deadline);
+        gauge(
+            "stored_package_deadline_timestamp_seconds",
+            "When the first of those loses its key, or 0",
+            deadline.unwrap_or_default().0,
+        );
         gauge("stored_package_at_risk", "Whether one could not be re-encrypted", at_risk.into());
         if let Some(Status { identity, horizon, tpm_writes, .. }) = &seen.keys {
             gauge(

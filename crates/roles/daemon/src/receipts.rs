@@ -56,8 +56,7 @@ impl Receipts {
     }
 
     fn present(&self) -> Major {
-        let enclaves = &self.machine.enclaves;
-        enclaves.manufacturer.schedule.major_at(enclaves.clock.now())
+        self.machine.enclaves.manufacturer.schedule.major_at(self.machine.upkeep.time.now())
     }
 
     fn instance(&self) -> Result<Arc<Instance>> {

@@ -3,13 +3,12 @@
 mod connections;
 mod http;
 mod monitor;
-mod schedule;
 mod socket;
 
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fs, thread};
 
 use axum::Router;
@@ -26,6 +25,7 @@ use zerocopy::IntoBytes;
 use crate::answer::reply;
 use crate::functions::Pool;
 use crate::receipts::Receipts;
+use crate::upkeep::schedule::{Job, Worker};
 use crate::{Error, Machine, Result};
 use socket::{Caller, Places};
 
@@ -35,8 +35,6 @@ pub struct Daemon {
     functions: Arc<Pool>,
     receipts: Receipts,
     serving: Serving,
-    /// A report takes a turn with the keystore. Launchers get one at a time, so rotation gets its own.
-    reporting: Mutex<()>,
 }
 
 /// Serves until SIGINT or SIGTERM.
@@ -80,20 +78,24 @@ impl Daemon {
             disk::sweep(&host.join(name).join("*"));
         }
         let (config, functions) = (&host.config, Arc::new(Pool::new(Arc::clone(&machine))));
-        let endpoint = http::routes(Arc::clone(&functions), host.join(Host::PACKAGES));
+        let endpoint = http::routes(Arc::clone(&machine), Arc::clone(&functions));
         let serving = Serving {
             http: serve_http("http", &config.functions.http, endpoint)?,
             metrics: serve_http("metrics", &config.metrics, monitor::routes(Arc::clone(&machine)))?,
             function_enclaves: 0,
         };
         let receipts = Receipts::new(Arc::clone(&machine));
-        let daemon =
-            Arc::new(Self { machine, functions, receipts, serving, reporting: Mutex::default() });
+        let daemon = Arc::new(Self { machine, functions, receipts, serving });
         // Each socket has its own places, so a crowd of launches keeps no administrator out.
         daemon.listen(Socket::Admin, config.admin_group.as_deref(), 8)?;
         daemon.listen(Socket::Launch, config.launch_group.as_deref(), 128)?;
-        let keeper = Arc::clone(&daemon);
-        thread::spawn(move || schedule::run(&keeper.machine, || keeper.receipts.retire()));
+        for job in Job::ALL {
+            let daemon = Arc::clone(&daemon);
+            thread::spawn(move || {
+                let worker = Worker::new(&daemon.machine.upkeep, job, fastrand::Rng::new());
+                worker.run(|| daemon.receipts.retire())
+            });
+        }
         Ok(daemon)
     }
 
@@ -142,10 +144,6 @@ impl Daemon {
             Message::GetServing(it) => reply(it, version, |_| {
                 Ok(Serving { function_enclaves: self.functions.size(), ..self.serving.clone() })
             }),
-            message @ Message::GetReport(_) if socket == Socket::Launch => {
-                let _alone = self.reporting.lock();
-                self.machine.answer(message, version)
-            }
             message => self.machine.answer(message, version),
         }
     }

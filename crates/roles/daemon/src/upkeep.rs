@@ -1,189 +1,255 @@
-//! Keeping a machine's keys current: rotating them, and fetching those of each major epoch.
+//! Keeping a machine's keys current, and its stored packages alive.
+//!
+//! There are three jobs, and none waits for another's long part: `erase` rotates, and uses no
+//! network; `top_up` fetches keys; `renew` re-encrypts stored packages.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+mod keystore;
+pub(crate) mod schedule;
+#[cfg(test)]
+mod simulation;
 
-use disk::Document;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+
+use clock::Clock;
 use documents::time::show;
-use launch::request::{Report, Trust};
+use failure::{Code, Coded, Kind};
+use launch::request::Trust;
 use launch::{Host, Problem};
-use protocol::enclave::{File, Request, Status};
-use protocol::{Refusal, Timestamp};
+use protocol::enclave::Status;
+use protocol::provisioning::Denial;
+use protocol::{Calendar, Major, Refusal, Schedule, Timestamp};
 
-use crate::enclaves::{Enclaves, Reader};
-use crate::jump::TOLERANCE;
-use crate::{Error, Jump, Result, fetch, folder, stored};
+use crate::stored::{self, Renewer, Trouble};
+use crate::timekeeper::Timekeeper;
+use crate::{Error, Result, folder};
+use keystore::Keystore;
 
-/// Lets one change to the keystore run at a time, and remembers how the last one went.
+/// How long, and for how many tries, a key waits for packages that a fault keeps from being secured.
+const LONGEST_HOLD: (u64, u32) = (600, 3);
+
+/// Keeps a machine's keys current, and remembers how that went.
 pub struct Upkeep {
-    enclaves: Arc<Enclaves>,
+    host: Host,
+    schedule: Schedule,
+    keystore: Arc<dyn Keystore>,
+    pub(crate) time: Timekeeper,
+    /// Held from securing the stored packages until the erasure that they were secured for.
+    change: Mutex<Option<Hold>>,
+    /// Held while an enclave that can write has the keystore.
     turn: Mutex<()>,
+    /// Callers queue here, so that only one at a time competes with erasure for the turn.
+    callers: Mutex<()>,
+    fetching: Mutex<()>,
+    renewing: Mutex<()>,
     seen: Mutex<Seen>,
+    changed: Condvar,
 }
 
 /// What can be told of a machine without touching an enclave or the TPM.
 #[derive(Clone, Default)]
 pub(crate) struct Seen {
     pub keys: Option<Status>,
-    pub problem: Option<Problem>,
-    /// A stored package that could not be re-encrypted. That does not hold erasure up.
-    pub renewal: Option<Problem>,
+    /// Why there are no keys, if so.
+    absence: Option<Problem>,
+    erasure: Option<Problem>,
+    fetching: Option<Problem>,
+    pub stored: Option<Trouble>,
     pub failures: u64,
 }
 
-/// While this is held, nothing else changes the keystore.
-pub(crate) struct Turn<'a> {
-    pub enclaves: &'a Enclaves,
-    seen: &'a Mutex<Seen>,
-    _guard: MutexGuard<'a, ()>,
+/// A key that is past its time, and is kept for stored packages.
+#[derive(Clone, Copy)]
+struct Hold {
+    since: Timestamp,
+    tries: u32,
 }
 
 #[derive(Clone, Copy)]
 enum Fetch {
-    Always,
+    /// The next epoch's key is due `delay` seconds after the server starts to issue it.
     Missing { delay: u64 },
+    /// The present epoch's too, even if the machine has it.
+    Always,
 }
 
 impl Upkeep {
-    pub(crate) fn new(enclaves: Arc<Enclaves>) -> Self {
-        Self { enclaves, turn: Mutex::default(), seen: Mutex::default() }
-    }
-
-    /// Reads the keystore, and changes no key.
-    pub fn report(&self) -> Result<Report> {
-        let keys = self.turn().keys()?;
-        let absent = keys.as_ref().err().map(|why| self.enclaves.explain(why.clone()).to_problem());
-        let Seen { problem, renewal, .. } = self.seen();
-        Ok(Report::new(self.enclaves.describe()?.cpu, keys.ok(), problem.or(absent).or(renewal)))
+    pub(crate) fn new(
+        host: Host,
+        schedule: Schedule,
+        keystore: Arc<dyn Keystore>,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
+        let time = Timekeeper::new(&host, schedule.major, clock);
+        let (change, turn, callers, fetching, renewing, seen, changed) = Default::default();
+        Self {
+            host,
+            schedule,
+            keystore,
+            time,
+            change,
+            turn,
+            callers,
+            fetching,
+            renewing,
+            seen,
+            changed,
+        }
     }
 
     /// Erases what has expired.
     pub fn rotate(&self, trust: Trust) -> Result<Status> {
-        let turn = self.turn();
-        let keys = turn.keys()?.map_err(|why| self.enclaves.explain(why))?;
-        let now = turn.time(trust)??;
-        self.remember(turn.rotate_to(keys, now))
+        match trust {
+            Trust::Clock => self.time.accept(),
+            Trust::Uptime => self.confirm_clock(),
+        }
+        let keys = self.erase()?.map_or_else(|| self.keystore.status(), Ok)?;
+        self.time.check()?;
+        Ok(keys)
     }
 
     /// As [`Self::keep_current`], but fetches the present epoch's key even if the machine has it.
     pub fn provision(&self) -> Result<Status> {
-        self.remember(self.turn().catch_up(Fetch::Always))
+        self.catch_up(Fetch::Always)
     }
 
-    /// Destroys the keystore, as any host can, and provisions from the server's clock.
+    /// Destroys the keystore, as any host can, and provisions afresh.
     pub fn start_over(&self) -> Result<Status> {
-        let (turn, Enclaves { host, carrier, .. }) = (self.turn(), &*self.enclaves);
-        folder::check_keystore_has_room(host)?;
-        let remove = |index| carrier.with_tpm(|tpm| tpm::remove(tpm, index));
-        keystore::INDEXES.into_iter().try_for_each(remove).map_err(Error::tpm)?;
-        // It names the TPM, which may have been replaced.
-        let _ = std::fs::remove_file(folder::keystore_path(host, File::Anchor));
-        self.remember(turn.catch_up(Fetch::Always))
+        {
+            let _alone = (self.change.lock().unwrap(), self.turn.lock().unwrap());
+            self.keystore.destroy()?;
+        }
+        self.keep_current(0)
     }
 
-    /// Rotates, then fetches any key that is missing. The next epoch's is due `delay`
-    /// seconds after the server starts to issue it, so that a fleet does not call at once.
+    /// Does each job once. The next epoch's key is due `delay` seconds after the server starts to
+    /// issue it, so that a fleet does not call at once.
     pub fn keep_current(&self, delay: u64) -> Result<Status> {
-        self.remember(self.turn().catch_up(Fetch::Missing { delay }))
+        self.catch_up(Fetch::Missing { delay })
     }
 
-    pub(crate) fn turn(&self) -> Turn<'_> {
-        Turn { enclaves: &self.enclaves, seen: &self.seen, _guard: self.turn.lock().unwrap() }
+    /// The keystore as it is, or as it last was if a change to it is under way.
+    pub(crate) fn look(&self) -> Result<Seen> {
+        let is_idle = self.change.try_lock().is_ok();
+        if let Some(Ok(turn)) = is_idle.then(|| self.turn.try_lock()) {
+            self.read_keys(&turn)?;
+        } else if let Seen { keys: None, absence: None, .. } = self.seen() {
+            let _queued = self.callers.lock().unwrap();
+            self.read_keys(&self.turn.lock().unwrap())?;
+        }
+        Ok(self.seen())
     }
 
     pub(crate) fn seen(&self) -> Seen {
         self.seen.lock().unwrap().clone()
     }
 
-    fn remember(&self, outcome: Result<Status>) -> Result<Status> {
-        let mut seen = self.seen.lock().unwrap();
-        seen.problem = outcome.as_ref().err().map(Error::to_problem);
-        match &outcome {
-            Ok(keys) => seen.keys = Some(keys.clone()),
-            Err(_) => seen.failures += 1,
+    /// What an operator should mend first, if anything.
+    pub(crate) fn problem(&self, seen: &Seen) -> Option<Problem> {
+        let jump = self.time.check().err().map(|jump| Error::from(jump).to_problem());
+        let stored = seen.stored.as_ref().map(|trouble| &trouble.problem);
+        let others = [seen.erasure.as_ref(), seen.fetching.as_ref(), seen.absence.as_ref(), stored];
+        jump.or(others.into_iter().flatten().next().cloned())
+    }
+
+    /// Asks an enclave that reads the keystore, and again if that may have been changing.
+    pub(crate) fn steadily<T>(&self, ask: impl Fn() -> Result<T>) -> Result<T> {
+        let failed = |outcome: &Result<T>| outcome.as_ref().err().map(Error::code);
+        let outcome = ask();
+        let Some(Code::Busy | Code::NotProvisioned | Code::NotYet | Code::Tpm) = failed(&outcome)
+        else {
+            return outcome;
+        };
+        let (_queued, turn) = (self.callers.lock().unwrap(), self.turn.lock().unwrap());
+        let outcome = ask();
+        // Nothing is changing it now, so a change was cut off.
+        if failed(&outcome) == Some(Code::Busy) && self.read_keys(&turn)?.is_some() {
+            return ask();
         }
         outcome
     }
-}
 
-impl Turn<'_> {
-    /// Asks a reader, and settles the keystore first if a change to it was cut off.
-    pub fn ask(&self, reader: Reader, request: &Request) -> Result<Vec<u8>> {
-        self.enclaves.carrier.take_trouble();
-        let mut outcome = self.enclaves.reader(reader)?.ask(request)?;
-        if outcome == Err(Refusal::Unsettled) && self.keys()?.is_ok() {
-            outcome = self.enclaves.reader(reader)?.ask(request)?;
-        }
-        outcome.map_err(|refusal| self.enclaves.explain(refusal))
-    }
-
-    /// An epoch may end while its key is being asked for. The next is then the one to get.
     fn catch_up(&self, fetch: Fetch) -> Result<Status> {
-        let epoch = || self.enclaves.manufacturer.schedule.major_at(self.enclaves.clock.now());
-        let (before, outcome) = (epoch(), self.catch_up_once(fetch));
-        if epoch() == before { outcome } else { self.catch_up_once(fetch) }
+        self.confirm_clock();
+        self.erase()?;
+        let keys = self.top_up(fetch);
+        // A package's trouble is no failure of the keys, and the report has it.
+        let _ = self.renew();
+        self.time.check()?;
+        keys
     }
 
-    fn catch_up_once(&self, fetch: Fetch) -> Result<Status> {
-        let time = self.time(Trust::Uptime)?;
-        let now = time.as_ref().map_or_else(|jump| jump.certain, |now| *now);
-        let status = match self.keys()? {
-            Ok(keys) => self.top_up(Some(self.rotate_to(keys, now)?), now, fetch),
-            Err(Refusal::FirmwareChanged) => {
-                tracing::warn!("the firmware changed, so this machine needs new keys");
-                self.top_up(None, now, fetch).map_err(|why| Error::AfterFirmwareChange(why.into()))
-            }
-            Err(_) => self.top_up(None, now, fetch),
-        };
-        time.map_err(Error::from).and(status)
+    fn confirm_clock(&self) {
+        self.time.confirm(|| self.with_a_server(|server| self.keystore.server_time(server)).ok());
     }
 
-    /// The clock, unless it has jumped and neither the operator nor the server vouches for it.
-    fn time(&self, trust: Trust) -> Result<Result<Timestamp, Jump>> {
-        let Enclaves { host, manufacturer, clock, .. } = self.enclaves;
-        let reading = clock.reading();
-        if let Some(jump) = Jump::find(host, &reading, manufacturer.schedule.major)
-            && trust != Trust::Clock
-            && fetch::server_time(self.enclaves)
-                .is_none_or(|theirs| reading.time > theirs.plus(TOLERANCE))
-        {
-            return Ok(Err(jump));
-        }
-        reading.save(&host.join(Host::CLOCK))?;
-        Ok(Ok(reading.time))
-    }
-
-    /// The keystore's state, once any change that was cut off is settled; or why there is none.
-    fn keys(&self) -> Result<Result<Status, Refusal>> {
-        let keys = match self.enclaves.ask_provisioning(&Request::STATUS) {
-            Ok(status) => Ok(status),
-            Err(Error::Refused {
-                refusal: absent @ (Refusal::NotProvisioned | Refusal::FirmwareChanged),
-                ..
-            }) => Err(absent),
-            Err(error) => return Err(error),
-        };
-        self.seen.lock().unwrap().keys = keys.clone().ok();
-        Ok(keys)
-    }
-
-    /// Stored packages go first, while their keys are still there.
-    fn rotate_to(&self, keys: Status, now: Timestamp) -> Result<Status> {
-        self.renew_stored(&keys, now);
-        if keys.identity.calendar().horizon(now) <= keys.horizon {
+    /// Erases what has expired, if there are keys.
+    fn erase(&self) -> Result<Option<Status>> {
+        let erase = || {
+            let mut hold = self.change.lock().unwrap();
+            self.time.record();
+            self.read_keys(&self.turn.lock().unwrap())?;
             // Reading the keystore may have finished a rotation that was cut off.
-            self.enclaves.refresh_readers();
-            return Ok(keys);
-        }
-        folder::check_keystore_has_room(&self.enclaves.host)?;
-        let rotated = self.enclaves.ask_provisioning::<Status>(&Request::Rotate { now });
-        self.enclaves.refresh_readers();
-        rotated.inspect(|status| tracing::info!(erased_until = show(status.horizon), "rotated"))
+            self.keystore.refresh();
+            let now = self.time.now();
+            self.secure_stored(&mut hold, now)?;
+            self.rotate_to(now)
+        };
+        self.remember(erase(), |seen| &mut seen.erasure)
     }
 
-    fn top_up(&self, keys: Option<Status>, now: Timestamp, fetch: Fetch) -> Result<Status> {
-        let Enclaves { host, manufacturer, .. } = self.enclaves;
-        let schedule = manufacturer.schedule;
-        let (present, membership) = (schedule.major_at(now), folder::membership(host)?);
+    /// Gets the stored packages ready for the loss of each key that an erasure at `now` would take.
+    fn secure_stored(&self, hold: &mut Option<Hold>, now: Timestamp) -> Result<()> {
+        let Some(keys) = self.seen().keys.filter(|_| stored::any(&self.host)) else {
+            return Ok(());
+        };
+        let calendar = keys.identity.calendar();
+        let first_loss = keys.majors.first().map(|first| stored::erased_at(calendar, *first));
+        let Some(first_loss) = first_loss.filter(|loss| *loss <= now) else { return Ok(()) };
+        // Only the key that outlives its epoch waits for them.
+        self.rotate_to(self.time.now().min(first_loss.minus(1)))?;
+        let Err(error) = self.with_renewer(&keys, now, |it| it.secure_all()) else {
+            *hold = None;
+            return Ok(());
+        };
+        let Hold { since, tries } = hold.take().unwrap_or(Hold { since: now, tries: 0 });
+        let (longest, most_tries) = LONGEST_HOLD;
+        if now.since(since) >= longest.min(self.schedule.major.seconds()) && tries >= most_tries {
+            tracing::error!(code = %error.code(), "erasure waits no longer: {error}");
+            return Ok(());
+        }
+        *hold = Some(Hold { since, tries: tries + 1 });
+        Err(error)
+    }
+
+    fn rotate_to(&self, now: Timestamp) -> Result<Option<Status>> {
+        let is_due = |keys: &Status| keys.identity.calendar().horizon(now) > keys.horizon;
+        if !self.seen().keys.as_ref().is_some_and(is_due) {
+            return Ok(self.seen().keys);
+        }
+        let keys = self.write_keys(|| self.keystore.rotate(now))?;
+        tracing::info!(erased_until = show(keys.horizon), "rotated");
+        Ok(Some(keys))
+    }
+
+    /// Fetches the keys that are missing.
+    fn top_up(&self, fetch: Fetch) -> Result<Status> {
+        let _alone = self.fetching.lock().unwrap();
+        // An epoch may end while its key is being asked for. The next is then the one to get.
+        let epoch = || self.schedule.major_at(self.time.now());
+        let (before, outcome) = (epoch(), self.top_up_once(fetch));
+        let outcome = if epoch() == before { outcome } else { self.top_up_once(fetch) };
+        let outcome = outcome.map_err(|why| match self.seen().absence.map(launch::Error::from) {
+            Some(launch::Error::Refused(Refusal::FirmwareChanged, _)) => {
+                Error::AfterFirmwareChange(why.into())
+            }
+            _ => why,
+        });
+        self.remember(outcome, |seen| &mut seen.fetching)
+    }
+
+    fn top_up_once(&self, fetch: Fetch) -> Result<Status> {
+        let (now, membership) = (self.time.now(), folder::membership(&self.host)?);
+        let (present, next) = (self.schedule.major_at(now), self.schedule.major_at(now).next());
         let usable = |keys: &Status| {
             keys.identity.provider == membership.provider()
                 && keys.identity.target.pool() == membership.pool.as_ref()
@@ -191,29 +257,131 @@ impl Turn<'_> {
         };
         let (keys, delay) = match fetch {
             Fetch::Always => (None, 0),
-            Fetch::Missing { delay } => (keys.filter(usable), delay),
+            Fetch::Missing { delay } => (self.seen().keys.filter(usable), delay),
         };
-        let mut keys = keys.map_or_else(|| fetch::key(self.enclaves, present), Ok)?;
-        let next = present.next();
-        if now >= schedule.issued_from(next).plus(delay) && !keys.majors.contains(&next) {
-            // The enclave erases by the server's clock, and ours may be behind.
-            if let Some(theirs) =
-                stored::any(host).then(|| fetch::server_time(self.enclaves)).flatten()
-            {
-                self.renew_stored(&keys, theirs);
-            }
-            keys = fetch::key(self.enclaves, next)?;
+        let mut keys = keys.map_or_else(|| self.fetch(present), Ok)?;
+        if now >= self.schedule.issued_from(next).plus(delay) && !keys.majors.contains(&next) {
+            keys = self.fetch(next)?;
             // A new firmware level makes a new identity, which has no key for the present yet.
             if !keys.majors.contains(&present) {
-                keys = fetch::key(self.enclaves, present)?;
+                keys = self.fetch(present)?;
             }
-            self.renew_stored(&keys, now);
         }
         Ok(keys)
     }
 
-    fn renew_stored(&self, keys: &Status, now: Timestamp) {
-        let renewal = stored::renew_all(self, keys, now).err().map(|error| error.to_problem());
-        self.seen.lock().unwrap().renewal = renewal;
+    fn fetch(&self, major: Major) -> Result<Status> {
+        let keys = self.with_a_server(|server| self.fetch_from(server, major))?;
+        let end = self.schedule.end(major);
+        if !keys.majors.contains(&major) {
+            return Err(Error::ErasedAhead { horizon: keys.horizon, end });
+        }
+        tracing::info!(major = major.0, until = show(end), "provisioned");
+        Ok(keys)
+    }
+
+    /// The enclave erases by the server's clock before it takes a key. So that clock is read first,
+    /// and the stored packages are made ready for what it will erase.
+    fn fetch_from(&self, server: &str, major: Major) -> Result<Status> {
+        let minor = folder::membership(&self.host)?.minor;
+        let calendar = Calendar { schedule: self.schedule, minor };
+        let (asked, theirs) = (self.time.now(), self.keystore.server_time(server)?);
+        if calendar.horizon(theirs) > asked {
+            let (server, ours) = (server.into(), self.time.now());
+            return Err(match calendar.horizon(theirs) > ours {
+                true => Error::ServerAhead { server, theirs, ours },
+                false => Error::TooSlow(server),
+            });
+        }
+        // Both clocks count whole seconds.
+        let their_time = || self.time.now().plus(theirs.since(asked) + 1);
+        let mut hold = self.change.lock().unwrap();
+        let held = self.read_keys(&self.turn.lock().unwrap())?.map(|keys| keys.majors);
+        let secured = their_time();
+        self.secure_stored(&mut hold, secured)?;
+        let losses = held.into_iter().flatten().map(|major| stored::erased_at(calendar, major));
+        let next_loss = losses.filter(|loss| *loss > secured && stored::any(&self.host)).min();
+        self.write_keys(|| {
+            let within = next_loss.map_or(u64::MAX, |loss| loss.since(their_time()));
+            self.keystore.fetch(server, major, within)
+        })
+    }
+
+    /// Tries each server, in a random order, until one has answered for good or ill.
+    fn with_a_server<T>(&self, ask: impl Fn(&str) -> Result<T>) -> Result<T> {
+        let another_may_do = |error: &Error| {
+            error.code().kind() == Kind::Environment
+                || error.code() == Code::ClockMismatch
+                || error.refusal() == Some(&Refusal::Denied(Denial::NotDelegated))
+        };
+        let mut servers = self.host.config.servers.clone();
+        fastrand::shuffle(&mut servers);
+        let mut outcome = Err(Error::NoServer);
+        for server in servers {
+            outcome = ask(&server);
+            if !outcome.as_ref().is_err_and(another_may_do) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Moves each stored package on to the newest key that it can use.
+    fn renew(&self) -> Result<()> {
+        let _alone = self.renewing.lock().unwrap();
+        let Some(keys) = self.seen().keys else { return Ok(()) };
+        let trouble = self.with_renewer(&keys, self.time.now(), |it| it.renew_all());
+        self.update(|seen| seen.stored = trouble.clone());
+        trouble.map_or(Ok(()), |trouble| Err(launch::Error::from(trouble.problem).into()))
+    }
+
+    fn with_renewer<T>(&self, keys: &Status, now: Timestamp, work: impl FnOnce(Renewer) -> T) -> T {
+        let reencrypt = &|authenticator: &[u8], to| {
+            self.steadily(|| self.keystore.reencrypt(authenticator, to))
+        };
+        work(Renewer { host: &self.host, keys, now, reencrypt })
+    }
+
+    fn read_keys(&self, _turn: &MutexGuard<()>) -> Result<Option<Status>> {
+        let (keys, absence) = match self.keystore.status() {
+            Ok(keys) => (Some(keys), None),
+            Err(error) => match error.refusal() {
+                Some(Refusal::NotProvisioned | Refusal::FirmwareChanged) => {
+                    (None, Some(error.to_problem()))
+                }
+                _ => return Err(error),
+            },
+        };
+        self.update(|seen| (seen.keys, seen.absence) = (keys.clone(), absence));
+        Ok(keys)
+    }
+
+    fn write_keys(&self, write: impl FnOnce() -> Result<Status>) -> Result<Status> {
+        let turn = self.turn.lock().unwrap();
+        let outcome = write();
+        self.keystore.refresh();
+        match &outcome {
+            Ok(keys) => self.update(|seen| (seen.keys, seen.absence) = (Some(keys.clone()), None)),
+            // It may have erased something all the same.
+            Err(_) => drop(self.read_keys(&turn)),
+        }
+        outcome
+    }
+
+    fn remember<T>(
+        &self,
+        outcome: Result<T>,
+        job: fn(&mut Seen) -> &mut Option<Problem>,
+    ) -> Result<T> {
+        self.update(|seen| {
+            *job(seen) = outcome.as_ref().err().map(Error::to_problem);
+            seen.failures += u64::from(outcome.is_err());
+        });
+        outcome
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Seen)) {
+        change(&mut self.seen.lock().unwrap());
+        self.changed.notify_all();
     }
 }

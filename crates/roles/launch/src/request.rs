@@ -130,7 +130,7 @@ requests! {
     GetReport -> Report, on Launch;
     /// As [`KeepCurrent`], but fetches the present epoch's key even if the machine has it.
     Provision -> Status;
-    /// Destroys the keystore, as any host can, and provisions from the server's clock.
+    /// Destroys the keystore, as any host can, and provisions afresh.
     StartOver -> Status;
     /// Erases what has expired.
     Rotate {
@@ -180,12 +180,14 @@ pub struct Report {
     pub keys: Option<Status>,
     /// What last went wrong in keeping it current, unless that has since succeeded.
     pub problem: Option<Problem>,
+    /// When the first stored package that cannot be re-encrypted loses its key.
+    pub stored_deadline: Option<Timestamp>,
 }
 
 impl Report {
     /// A report of these.
     pub fn new(cpu: CpuId, keys: Option<Status>, problem: Option<Problem>) -> Self {
-        Self { cpu, keys, problem }
+        Self { cpu, keys, problem, stored_deadline: None }
     }
 
     /// When the last key runs out, if the machine has one for `now`.

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use disk::Document;
 use documents::time;
@@ -30,8 +30,8 @@ pub trait Clock: Send + Sync {
         Duration::from_secs(due.since(self.now()))
     }
 
-    /// Sleeps for at most `longest`, and no longer than a change of this clock may go unseen.
-    fn doze(&self, longest: Duration);
+    /// How long a sleeper may go without looking at this clock.
+    fn longest_sleep(&self) -> Duration;
 
     /// Whether keys for such CPUs may be issued and erased by this clock.
     fn suits(&self, silicon: Silicon) -> bool {
@@ -87,8 +87,8 @@ impl Clock for SystemClock {
     }
 
     /// A sleep does not notice that the clock was set, or that the machine was suspended.
-    fn doze(&self, longest: Duration) {
-        thread::sleep(longest.min(Duration::from_secs(5)));
+    fn longest_sleep(&self) -> Duration {
+        Duration::from_secs(5)
     }
 
     fn suits(&self, _: Silicon) -> bool {
@@ -123,7 +123,7 @@ impl Clock for FileClock {
         last.clone()
     }
 
-    fn doze(&self, longest: Duration) {
-        thread::sleep(longest.min(Duration::from_millis(25)));
+    fn longest_sleep(&self) -> Duration {
+        Duration::from_millis(25)
     }
 }

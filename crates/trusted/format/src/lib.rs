@@ -38,6 +38,8 @@ pub const RECEIPT_KEY: Format = Format::new("receipt key", 1);
 pub const ANCHOR: Format = Format::new("keystore anchor", 1);
 /// The keystore's file of keys.
 pub const KEYSTORE: Format = Format::new("keystore", 1);
+/// A stored package's authenticators for epochs to come.
+pub const RESERVE: Format = Format::new("reserve", 1);
 /// The encrypted verifier in an enrolment file.
 pub const ENROLMENT_RECORD: Format = Format::new("enrolment record", 1);
 /// A manufacturer's or a server's keys, under a TPM.

@@ -20,8 +20,8 @@ use protocol::function::{Call, MAX_ARGUMENTS, MAX_STREAM, Order};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::Error;
 use crate::functions::{self, Pool};
+use crate::{Error, Machine, stored};
 
 /// Requests beyond this many at once are turned away.
 const MAX_REQUESTS: usize = 128;
@@ -32,6 +32,7 @@ const DISK_RESERVE: u64 = 64 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 struct Endpoint {
+    machine: Arc<Machine>,
     pool: Arc<Pool>,
     /// The daemon re-encrypts what lies here.
     packages: PathBuf,
@@ -40,8 +41,10 @@ struct Endpoint {
 
 struct Rejection(StatusCode, Code, String);
 
-pub fn routes(pool: Arc<Pool>, packages: PathBuf) -> Router {
-    let endpoint = Endpoint { pool, packages, requests: Semaphore::new(MAX_REQUESTS).into() };
+pub fn routes(machine: Arc<Machine>, pool: Arc<Pool>) -> Router {
+    let packages = machine.enclaves.host.join(launch::Host::PACKAGES);
+    let endpoint =
+        Endpoint { machine, pool, packages, requests: Semaphore::new(MAX_REQUESTS).into() };
     Router::new()
         .route("/v1/functions", post(upload))
         .route("/v1/functions/{id}", delete(remove))
@@ -70,13 +73,13 @@ async fn upload(
     let (permit, package) = endpoint.admit(&headers, body, Package::MAX_FUNCTION as usize).await?;
     blocking(permit, move || {
         let package = functions::received(package.into())?;
-        functions::parse(&package)?;
+        endpoint.machine.check_header(&functions::parse(&package)?.0.header)?;
         let package = package.into_bytes();
         // Of the whole upload, so that nobody can replace another's package with a broken one.
         let id = protocol::Bytes(unlock::hash("bellerophon upload", &[&package])).to_string();
         let path = endpoint.path(&id)?;
         disk::create_dir(&endpoint.packages, Access::Public)?;
-        if !path.exists() && !endpoint.has_room() {
+        if !path.exists() && !endpoint.has_room() && !endpoint.make_room()? {
             return Err(Rejection(
                 StatusCode::INSUFFICIENT_STORAGE,
                 Code::Environment,
@@ -196,6 +199,21 @@ impl Endpoint {
         let free = rustix::fs::statvfs(&self.packages).map_or(0, |it| it.f_bavail * it.f_frsize);
         free >= DISK_RESERVE + uploads * Package::MAX_FUNCTION
             && self.packages.read_dir().map_or(0, Iterator::count) < MAX_PACKAGES
+    }
+
+    /// Removes the uploads that have expired, and says whether there is room then.
+    fn make_room(&self) -> Result<bool, Error> {
+        let Machine { enclaves, upkeep, .. } = &*self.machine;
+        let is_an_upload = |path: &PathBuf| {
+            let id = path.file_stem().unwrap_or_default().to_string_lossy();
+            self.path(&id).is_ok_and(|upload| upload == *path)
+        };
+        for it in stored::list(&enclaves.host, None, upkeep.time.now())? {
+            if it.standing == stored::Standing::Expired && is_an_upload(&it.path) {
+                let _ = std::fs::remove_file(it.path);
+            }
+        }
+        Ok(self.has_room())
     }
 
     /// The name is built from the parsed id, so no text of the caller's reaches a path.
