@@ -28,9 +28,14 @@ fn files_as_people_save_them_read_the_same() {
         }
         let utf16: Vec<u8> =
             format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        inspect(&utf16).fails(2, "not UTF-8");
-        inspect(clean.replace("version = 1", "version = 2").as_bytes()).fails(2, "version");
-        inspect(format!("{clean}colour = 1\n").as_bytes()).fails(2, "colour");
+        for (variant, words) in [
+            (utf16, "not UTF-8"),
+            (clean.replace("version = 1", "version = 2").into(), "made by a newer"),
+            (format!("{clean}colour = 1\n").into(), "colour"),
+        ] {
+            sandbox.write("variant", variant);
+            sandbox.run("inspect variant").fails(2, words);
+        }
     }
 }
 
