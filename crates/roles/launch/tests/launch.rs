@@ -9,6 +9,7 @@ use bellerophon_launch::{Code, Coded, Error, Host, PackageFile, function, steps}
 use developer::{Card, Developer, Document, Program, Published, Recipient, Sizes, Terms};
 use failure::Failure;
 use format::Version;
+use platform::runner::World;
 use protocol::{Bytes, CpuId, wire};
 use sgx_isa::AttributesFlags;
 
@@ -74,4 +75,12 @@ fn only_a_daemon_that_hangs_up_is_asked_again_in_version_1() {
     let listener = daemon.join().unwrap();
     assert!(matches!(asking.join().unwrap(), Err(Error::NoAnswer(_))));
     assert!(listener.accept().is_err(), "a frame past the limit is no reason to ask again");
+}
+
+#[test]
+fn the_sdk_s_address_leads_to_the_host_and_not_to_the_network() {
+    let host = Host { dir: "absent".into(), config: Default::default() };
+    let world = steps::Surroundings::new(host, [None, None, None]);
+    world.connect(sdk::link::ADDRESS).unwrap().0.write(&[sdk::link::BAD_INPUT]).unwrap();
+    assert!(matches!(world.refusal(), Some(Error::BadInput)));
 }

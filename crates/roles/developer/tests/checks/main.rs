@@ -5,6 +5,7 @@ mod packing;
 mod receipts;
 mod recipients;
 mod sealing;
+mod terms;
 
 use std::path::{Path, PathBuf};
 
