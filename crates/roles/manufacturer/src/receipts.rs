@@ -45,3 +45,42 @@ impl Keys {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hibe::Tree;
+    use protocol::{CpuId, Firmware, Identity, Major, Provider, PublicKey, Target};
+    use sgx_isa::Attributes;
+
+    use super::*;
+
+    #[test]
+    fn the_key_goes_to_exactly_the_manufacturer_s_receipt_enclave_of_the_proved_version() {
+        let (manufacturer, master) = crate::sample::backup();
+        let (params, cpu, major) = (&manufacturer.params, CpuId(Bytes([1; 16])), Major(0));
+        let provider =
+            Provider { key: PublicKey(Bytes([2; 33])), minor: manufacturer.schedule.major };
+        let identity = Identity {
+            manufacturer: manufacturer.id(),
+            provider,
+            firmware: Firmware(1),
+            target: Target::Machine(cpu),
+        };
+        let tree = Tree::new(params, master.issue(params, &identity, major).unwrap(), 0).unwrap();
+        let statement = Statement { nonce: [0; 32], cpu, identity, major };
+        let issued =
+            master.issue_receipt_key(&manufacturer, &statement, Bytes([3; 32]), 4).unwrap();
+
+        let flags = AttributesFlags::INIT | AttributesFlags::MODE64BIT;
+        let enclave = Report {
+            mrenclave: [3; 32],
+            mrsigner: manufacturer.mrsigner.0,
+            isvprodid: 3,
+            isvsvn: 4,
+            attributes: Attributes { flags, xfrm: 0b111 },
+            ..Report::default()
+        };
+        let body = Authenticator::parse(&issued.authenticator).unwrap().open(params, &tree);
+        assert!(body.unwrap().release(&enclave, KEY_PURPOSE).is_ok());
+    }
+}
