@@ -27,6 +27,6 @@ fn main() -> ExitCode {
         }
         _ => "",
     };
-    let _ = writeln!(io::stderr(), "error: {error}{advice}");
+    let _ = writeln!(io::stderr(), "error: {}{advice}", failure::conceal(&error.to_string()));
     ExitCode::from(error.code().kind() as u8)
 }

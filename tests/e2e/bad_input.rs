@@ -28,7 +28,7 @@ fn pack_names_what_is_wrong_and_leaves_the_old_output() {
     let (maker, card) = ("manufacturer.toml", "machine-1/card.toml");
     for (elf, cause) in [
         ("linux", "an ordinary Linux program"),
-        ("out.pkg", "is a package, not"),
+        ("out.pkg", "which this command reads"),
         ("token", "not an x86-64 ELF"),
         ("absent", "cannot read absent"),
         ("cut", "damaged"),

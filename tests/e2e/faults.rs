@@ -224,7 +224,7 @@ fn a_closed_pipe_or_a_full_log_is_no_crash() {
         ),
         ("inspect hello.pkg", full(), 4),
         ("inspect absent", closed(), 2),
-        (RUN, closed(), 1),
+        (RUN, closed(), 4),
     ] {
         let ended = bellerophon(&sandbox.dir, words).stdout(stdout).stderr(closed()).status();
         assert_eq!(ended.unwrap().code(), Some(status), "{words}");

@@ -33,6 +33,7 @@ mod replicas;
 mod samples;
 mod sealing;
 mod secrecy;
+mod slips;
 mod soak;
 mod stub;
 mod surnames;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use developer::{Developer, Signature};
+use developer::{Signature, StoredKey};
 use disk::FileKind;
 use documents::time::{show, show_seconds};
 use documents::{Card, Document, Published};
@@ -13,6 +13,7 @@ use image::SignedImage;
 use protocol::authenticator::Header;
 use protocol::{Firmware, Provider, Silicon, Target};
 
+use crate::developer::PassphraseOption;
 use crate::error::{Error, Result};
 use crate::keygen;
 use crate::ui::{self, Facts};
@@ -23,13 +24,15 @@ const WANTED: &str = "a package, card, manufacturer file, signing key or SIGSTRU
 pub struct Arguments {
     /// The file
     file: PathBuf,
+    #[command(flatten)]
+    passphrase: PassphraseOption,
 }
 
-pub fn run(Arguments { file }: Arguments) -> Result<()> {
+pub fn run(Arguments { file, passphrase }: Arguments) -> Result<()> {
     let (facts, version) = match FileKind::of(&disk::read_start(&file, 8)?) {
         Some(FileKind::Package) => package(&file)?,
         Some(FileKind::SignedEnclave) => signed_enclave(&file)?,
-        _ => small_file(&file)?,
+        _ => small_file(&file, &passphrase)?,
     };
     let version = version.map(|Version(number)| number);
     if ui::wants_json() { facts.with("format_version", version) } else { facts }.print()
@@ -65,7 +68,7 @@ fn signed_enclave(path: &Path) -> Result<Description> {
     Ok((kind("enclave").and(enclave(&signed)), version.ok()))
 }
 
-fn small_file(path: &Path) -> Result<Description> {
+fn small_file(path: &Path, passphrase: &PassphraseOption) -> Result<Description> {
     let bytes = zeroize::Zeroizing::new(disk::read_start(path, 1 << 20)?);
     if let Some(signed) = Signature::of_sigstruct(&bytes) {
         return Ok((kind("sigstruct").and(signature(signed)), None));
@@ -76,8 +79,11 @@ fn small_file(path: &Path) -> Result<Description> {
         Some(FileKind::Document(found)) if found == "manufacturer" => {
             manufacturer(&Published::load(path)?)
         }
-        Some(found) if found == FileKind::Pem || found == surname::HashKey::file_kind() => {
-            kind("key").and(keygen::describe(&Developer::load(path)?)?)
+        Some(found)
+            if [FileKind::Pem, FileKind::DerKey, surname::HashKey::file_kind()]
+                .contains(&found) =>
+        {
+            kind("key").and(keygen::describe(&passphrase.open(StoredKey::load(path)?)?)?)
         }
         Some(FileKind::Sigstruct) => {
             return Err(Error::new(Code::Malformed, format!("{name} is a damaged SIGSTRUCT")));

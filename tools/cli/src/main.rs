@@ -21,6 +21,7 @@ mod recipient;
 mod run;
 mod sandbox;
 mod sealing;
+mod slips;
 mod ui;
 
 use std::process::ExitCode;
@@ -119,9 +120,13 @@ fn main() -> ExitCode {
 fn parse_and_run() -> Result<()> {
     // Arguments such as `--expires 1h` are read by this clock.
     let _ = CLOCK.set(clock::from_environment()?);
-    let parsed = manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
-    let Cli { command, json } = parsed.unwrap_or_else(|error| refuse_arguments(&error));
+    ui::choose_json(false, asks_for_json());
+    slips::refuse_pasted_keys()?;
+    let matches = manual::command().try_get_matches().unwrap_or_else(|it| refuse_arguments(&it));
+    let Cli { command, json } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|it| refuse_arguments(&it));
     ui::choose_json(json, json && !command.stdout_is_data());
+    slips::check_output(&matches)?;
     match command {
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::New(arguments) => new::run(arguments),
@@ -146,12 +151,23 @@ fn parse_and_run() -> Result<()> {
 
 /// Prints help, or what is wrong with the arguments.
 fn refuse_arguments(error: &clap::Error) -> ! {
-    let mut words = std::env::args_os().take_while(|word| word != "--");
-    if error.use_stderr() && words.any(|word| word == "--json") {
-        let message = error.render().to_string();
+    if !error.use_stderr() {
+        error.exit()
+    }
+    let message = error.render().to_string();
+    if asks_for_json() {
         ui::error_as_json(&Error::new(Code::Usage, message.trim().trim_start_matches("error: ")));
     }
-    error.exit()
+    if failure::conceal(&message) == message {
+        error.exit()
+    }
+    ui::tell(message.trim_end());
+    std::process::exit(error.exit_code())
+}
+
+/// For a failure that comes before the arguments are understood.
+fn asks_for_json() -> bool {
+    std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json")
 }
 
 impl Command {

@@ -1,8 +1,11 @@
 //! `bellerophon pack`.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
 use developer::{Packed, Program, ProgramError, Sizes};
 use failure::Coded;
 
@@ -23,7 +26,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PKG")]
     output: PathBuf,
     /// A file that the program can read, by that name, through the SDK
-    #[arg(long = "secret", value_name = "NAME=FILE", value_parser = name_and_file)]
+    #[arg(long = "secret", value_name = "NAME=FILE", value_parser = NameAndFile)]
     secrets: Vec<(String, PathBuf)>,
     /// The size of the program's heap
     #[arg(long, value_name = "SIZE", default_value = "64MiB")]
@@ -47,11 +50,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let elf = disk::read_marked(&path, b"\x7fELF", MAX_ELF_SIZE)?;
     let explain = |error| explain(error, &path, &elf);
     let program = Program::with_sizes(&elf, sizes).map_err(explain)?;
-    let developer = arguments.key.load()?;
+    let developer = arguments.key.load_or_make()?;
     let recipient = arguments.recipient.load()?;
     developer.check_scheme(&recipient)?;
-    let program =
-        program.secret_files(&arguments.secrets)?.allow_writable_code(allow_writable_code);
+    let program = program
+        .secret_files(&arguments.secrets)
+        .map_err(|error| explain_secret(error, &arguments.secrets))?
+        .allow_writable_code(allow_writable_code);
     for instruction in program.illegal_instructions() {
         ui::tell(format_args!(
             "warning: the program contains {instruction}, which faults in an enclave if it is reached"
@@ -84,9 +89,43 @@ fn explain(error: developer::Error, path: &Path, elf: &[u8]) -> Error {
     Error::new(error.code(), message)
 }
 
-fn name_and_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=')
-        .filter(|(name, file)| Program::is_secret_name(name) && !file.is_empty())
-        .map(|(name, file)| (name.into(), file.into()))
-        .ok_or("expected a name of up to 255 bytes, =, and a file's path")
+/// What follows `NAME=` may be the secret itself. It is repeated only if it reads as a plain path.
+fn explain_secret(error: developer::Error, secrets: &[(String, PathBuf)]) -> Error {
+    let developer::Error::File(disk::Error::Io { path, cause, .. }) = &error else {
+        return error.into();
+    };
+    let is_plain = |byte: &u8| byte.is_ascii_lowercase() || b"./-_".contains(byte);
+    let is_path = path.exists() || path.as_os_str().as_encoded_bytes().iter().all(is_plain);
+    match secrets.iter().find(|(_, file)| file == path && !is_path) {
+        Some((name, _)) => Error::new(
+            error.code(),
+            format!(
+                "cannot read the file of the secret {name:?}: {cause}; --secret takes NAME=FILE"
+            ),
+        ),
+        None => error.into(),
+    }
+}
+
+/// Unlike a parser that is a function, it does not repeat what it refuses.
+#[derive(Clone)]
+struct NameAndFile;
+
+impl TypedValueParser for NameAndFile {
+    type Value = (String, PathBuf);
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        const EXPECTED: &str =
+            "--secret takes NAME=FILE: a name of up to 255 bytes, =, and a file's path";
+        text.to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, file)| Program::is_secret_name(name) && !file.is_empty())
+            .map(|(name, file)| (name.into(), file.into()))
+            .ok_or_else(|| command.clone().error(ErrorKind::ValueValidation, EXPECTED))
+    }
 }

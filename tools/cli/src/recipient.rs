@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use developer::{Card, Document, Published, Recipient, Terms, Timestamp};
-use documents::time::parse_expiry;
+use developer::{Card, Caution, Document, Published, Recipient, Target, Terms, Timestamp};
+use documents::time::{parse_expiry, show, show_seconds};
 use failure::Coded;
+use protocol::{Bytes, CpuId, PoolName};
 
 use crate::error::{Error, Result, advice};
+use crate::ui;
 
 #[derive(clap::Args)]
 #[group(id = "recipient")]
@@ -23,6 +25,12 @@ pub struct Arguments {
     /// Open on every machine of the card's provider and firmware. Any one, broken into, exposes it
     #[arg(long)]
     any_machine: bool,
+    /// Refuse any card but this CPU's own, so that the provider cannot move it
+    #[arg(long, value_name = "ID", value_parser = cpu_id, conflicts_with_all = ["any_machine", "pool"])]
+    cpu: Option<CpuId>,
+    /// Refuse any card but this pool's, and let the provider move it to any of its machines
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| PoolName::try_from(name.to_owned()), conflicts_with = "any_machine")]
+    pool: Option<PoolName>,
     #[command(flatten)]
     pins: Pins,
 }
@@ -38,12 +46,29 @@ pub struct Pins {
 }
 
 impl Arguments {
-    /// Reads both files.
+    /// Reads both files, and warns of what the card adds to the flags.
     pub fn load(&self) -> Result<Recipient> {
         let (published, card) = (Published::load(&self.manufacturer)?, Card::load(&self.card)?);
         let mut terms = Terms::until(self.expires);
         (terms.any_machine, terms.pins) = (self.any_machine, (&self.pins).into());
-        Ok(Recipient::new(&published, &card, &terms, crate::now())?)
+        terms.target = self.cpu.map(Target::Machine).or(self.pool.clone().map(Target::Pool));
+        let recipient = Recipient::new(&published, &card, &terms, crate::now())?;
+        for caution in recipient.cautions() {
+            match caution {
+                Caution::Pool(name) => ui::tell(format_args!(
+                    "warning: the card names the pool {0:?}, so the provider can move this to any of its machines. Agree with --pool {0:?}, or pin one machine with --cpu",
+                    name.as_str()
+                )),
+                Caution::LateExpiry(added) => ui::tell(format_args!(
+                    "warning: this opens until {}, {} longer than --expires says, since the card's minor period is {}",
+                    show(recipient.expires()),
+                    show_seconds(*added),
+                    show_seconds(card.minor.seconds())
+                )),
+                _ => {}
+            }
+        }
+        Ok(recipient)
     }
 
     /// Names the manufacturer's file, if the failure is about its function enclave.
@@ -68,6 +93,11 @@ impl From<&Pins> for developer::Pins {
         (pins.provider, pins.min_firmware) = (flags.provider, flags.min_firmware);
         pins
     }
+}
+
+fn cpu_id(text: &str) -> Result<CpuId, &'static str> {
+    let id = hex::FromHex::from_hex(text.trim());
+    id.map(|id| CpuId(Bytes(id))).map_err(|_| "expected the 32 hex digits that `inspect` shows")
 }
 
 pub fn fingerprint(text: &str) -> Result<[u8; 32], &'static str> {

@@ -29,5 +29,9 @@ pub fn run(Arguments { package, host, args }: Arguments) -> Result<()> {
     let program = ui::progress("Launching", || host.launch(&package))?;
     // The program may run for a long time, and has no use for the file.
     drop(package);
-    Ok(program.run(&args)?)
+    let ending = program.run(&args);
+    if let Err(launch::Error::FailedLater { earlier, .. }) = &ending {
+        ui::tell(format_args!("note: earlier, {earlier}"));
+    }
+    Ok(ending?)
 }

@@ -4,15 +4,17 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use developer::{Answers, Silicon, Witnessed};
+use developer::{Answers, Recipient, Witnessed};
 use disk::{Access, FileKind};
+use documents::time::show;
 use encryptor::{PackageError, PackageFile, Payload, PayloadKind};
 use failure::Code;
 
 use crate::developer::KeyOption;
 use crate::error::{Error, Result};
 use crate::function::{self, CallOptions};
-use crate::{recipient, ui};
+use crate::recipient;
+use crate::ui::{self, Facts};
 
 #[derive(clap::Args)]
 pub struct Seal {
@@ -65,12 +67,11 @@ impl Seal {
         let developer = self.key.load()?;
         developer.check_own(&package)?;
         let recipient = self.recipient.load()?;
-        let silicon = recipient.identity().manufacturer.silicon;
 
         if !is_function && self.call.is_empty() {
             let prepared = developer.prepare_input(&package, &recipient)?;
             let input = source(self.input.as_deref())?;
-            return deliver_sealed(self.output.as_deref(), silicon, |out| {
+            return deliver_sealed(self.output.as_deref(), &recipient, |out| {
                 prepared.seal(input, out)
             });
         }
@@ -85,7 +86,7 @@ impl Seal {
                 other => self.recipient.explain(other),
             })?;
         let sealed = prepared.seal(&self.call.with_input(self.input)?)?;
-        deliver_sealed(self.output.as_deref(), silicon, |out| out.write_all(&sealed))
+        deliver_sealed(self.output.as_deref(), &recipient, |out| out.write_all(&sealed))
     }
 }
 
@@ -122,16 +123,24 @@ impl Open {
                 .map(drop)
                 .inspect_err(|error| forged = error.kind() == ErrorKind::InvalidData)
         });
-        if forged { Err(developer::Error::ForgedResult.into()) } else { copied }
+        if forged {
+            return Err(developer::Error::ForgedResult.into());
+        }
+        copied?;
+        // The reader may have had enough, but only the end shows that the result is whole.
+        io::copy(&mut result, &mut io::sink()).map_err(developer::Error::from)?;
+        Ok(())
     }
 
     fn report_call(&self, witnessed: Witnessed) -> Result<()> {
         let Witnessed { export, args, stdin_sha256, outcome } = witnessed;
         if self.nonce.is_some() {
             let (export, stdin) = (export.unwrap_or("_start".into()), hex::encode(stdin_sha256));
-            ui::tell(format_args!(
+            // In full, however random it looks: the developer must check it.
+            let _ = writeln!(
+                io::stderr(),
                 "note: the host called {export:?} with {args:?}, and input of SHA-256 {stdin}"
-            ));
+            );
         }
         // A failed call leaves an existing file as it was.
         let output = self.output.as_deref().filter(|_| outcome.fault.is_none());
@@ -177,14 +186,26 @@ fn source(path: Option<&Path>) -> Result<Box<dyn Read>> {
 
 fn deliver_sealed(
     path: Option<&Path>,
-    silicon: Silicon,
+    recipient: &Recipient,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    ui::mention(silicon);
+    ui::mention(recipient.identity().manufacturer.silicon);
     if path.is_none() {
         ui::refuse_terminal()?;
     }
-    ui::progress("Sealing", || deliver(path, Access::Public, fill))
+    ui::progress("Sealing", || deliver(path, Access::Public, fill))?;
+    let deadline = recipient.reencrypt_by().map(show);
+    if path.is_some() {
+        let facts = Facts::default().with("target", recipient.identity().target.to_string());
+        return facts
+            .with("reencrypt_by", deadline)
+            .with("expires", show(recipient.expires()))
+            .print();
+    }
+    if let Some(deadline) = deadline {
+        ui::tell(format_args!("reencrypt by  {deadline}"));
+    }
+    Ok(())
 }
 
 fn deliver(

@@ -72,9 +72,9 @@ pub fn refuse_terminal() -> Result<()> {
     }
 }
 
-/// Prints a message.
+/// Prints a message, less what may be a secret.
 pub fn tell(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    let _ = writeln!(anstream::stderr(), "{}", failure::conceal(&text.to_string()));
 }
 
 /// Prints why a command failed.
@@ -87,6 +87,7 @@ pub fn error(error: &Error) {
 }
 
 pub fn error_as_json(Error { code, message }: &Error) {
+    let message = failure::conceal(message);
     let _ = print_json(&serde_json::json!({ "error": message, "code": code.name() }));
 }
 

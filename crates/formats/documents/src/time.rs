@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use protocol::{Period, Timestamp};
 
@@ -57,12 +58,26 @@ pub fn parse_period(text: &str) -> Result<Period, BadTime> {
 
 /// Reads when something ends: a period from now, a timestamp, or a date, through its end in UTC.
 pub fn parse_expiry(text: &str, now: Timestamp) -> Result<Timestamp, BadTime> {
-    parse_period(text).map(|period| now.plus(period.seconds())).or_else(|_| parse_time(text, DAY))
+    let later = parse_period(text).map(|period| now.plus(period.seconds())).ok();
+    later.or_else(|| by_calendar(text, now, 1)).map_or_else(|| parse_time(text, DAY), Ok)
 }
 
 /// Reads when something began: a period before now, a timestamp, or a date, from its start in UTC.
 pub fn parse_past(text: &str, now: Timestamp) -> Result<Timestamp, BadTime> {
-    parse_period(text).map(|period| now.minus(period.seconds())).or_else(|_| parse_time(text, 0))
+    let earlier = parse_period(text).map(|period| now.minus(period.seconds())).ok();
+    earlier.or_else(|| by_calendar(text, now, -1)).map_or_else(|| parse_time(text, 0), Ok)
+}
+
+/// `now`, moved in `direction` by a span with months or years, whose length depends on the date.
+fn by_calendar(text: &str, now: Timestamp, direction: i64) -> Option<Timestamp> {
+    let span: Span = text.trim().to_lowercase().parse().ok()?;
+    if span.get_years() <= 0 && span.get_months() <= 0 {
+        return None;
+    }
+    let now =
+        jiff::Timestamp::from_second(now.0.try_into().ok()?).ok()?.to_zoned_datetime(TimeZone::UTC);
+    let moved = now.checked_add(span.checked_mul(direction).ok()?).ok()?;
+    moved.timestamp().as_second().try_into().ok().map(Timestamp)
 }
 
 /// A timestamp, or a date and so many seconds.
@@ -138,6 +153,24 @@ mod tests {
         assert!(matches!(parse_expiry("2031-02-03T12:00:00", now), Err(BadTime::NoZone(_))));
         for text in ["03/02/2031", "03/02/31", "2031-02-30", "tomorrow", "86400"] {
             assert_eq!(parse_expiry(text, now), Err(BadTime::When(text.into())));
+        }
+    }
+
+    #[test]
+    fn months_and_years_go_by_the_calendar() {
+        let day = |date: &str| parse_timestamp(&format!("{date}T12:00:00Z"));
+        let now = day("2032-01-31").unwrap();
+        for (text, date) in [
+            ("1y", "2033-01-31"),
+            ("1mo", "2032-02-29"),
+            ("1 Year 6 months", "2033-07-31"),
+            ("2w", "2032-02-14"),
+        ] {
+            assert_eq!(parse_expiry(text, now), day(date), "{text}");
+        }
+        assert_eq!(parse_past("1y", now), day("2031-01-31"));
+        for text in ["-1y", "0y", "1 month ago", "9000y"] {
+            assert!(parse_expiry(text, now).is_err(), "{text}");
         }
     }
 

@@ -85,9 +85,10 @@ impl Pool {
             fuel: settings.fuel,
         };
         let answer = self.with_instance(Audience { tenant, build }, |instance| {
+            let keys = instance.relay.keys();
             let answer =
                 instance.enclave.invoke(&invocation).map_err(|_| Error::FunctionStopped)?;
-            answer.map_err(|refusal| instance.relay.explain(refusal))
+            answer.map_err(|refusal| instance.relay.explain_call(refusal, keys))
         });
         self.machine.metrics.count("invoke", answer)
     }

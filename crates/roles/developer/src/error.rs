@@ -10,6 +10,8 @@ use format::Newer;
 use protocol::{Bytes, Firmware, Target, Timestamp};
 use receipt::Rejection;
 
+use crate::KeyFlaw;
+
 /// The result of a developer's step.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -29,8 +31,8 @@ pub enum Error {
     #[error("the input or result was {0}")]
     Newer(Newer),
 
-    #[error("cannot use {} as a signing key: {}", .0.display(), image::Error::BadKey)]
-    BadKey(PathBuf),
+    #[error("cannot use {} as a signing key: {}", .0.display(), .1)]
+    BadKey(PathBuf, KeyFlaw),
     #[error(transparent)]
     Signing(surname::Error),
     #[error(
@@ -45,6 +47,8 @@ pub enum Error {
     OtherProvider { named_by: NamedBy, provider: Bytes<32> },
     #[error("the {named_by} names firmware level {}, below the minimum of {minimum}", firmware.0)]
     OldFirmware { named_by: NamedBy, firmware: Firmware, minimum: u32 },
+    #[error("the card names {named}, not {pinned}")]
+    OtherTarget { named: Target, pinned: Target },
     #[error("the expiry {} has passed: it is {}", show(*expires), show(*now))]
     ExpiryPassed { expires: Timestamp, now: Timestamp },
     #[error("the manufacturer's parameters are too shallow for the card's minor period")]
@@ -123,7 +127,7 @@ impl Coded for Error {
             Self::Program(error) => error.code(),
             Self::Stream(_) => Code::Io,
             Self::Newer(_) => Code::NewerVersion,
-            Self::BadKey(_) => Code::BadKey,
+            Self::BadKey(..) => Code::BadKey,
             Self::HashKeyOnHardware => Code::WrongSilicon,
             Self::WrongKey => Code::WrongKey,
             Self::OtherProvider { .. } => Code::OtherProvider,
@@ -144,7 +148,7 @@ impl Coded for Error {
             Self::NotAnInput(_) | Self::NotAResult(_) | Self::DamagedReceipt(_) => Code::Malformed,
             Self::OtherEpoch { .. } => Code::OtherEpoch,
             Self::ForgedResult | Self::ReceiptRejected(_) => Code::Forged,
-            Self::OtherMachine { .. } => Code::OtherMachine,
+            Self::OtherMachine { .. } | Self::OtherTarget { .. } => Code::OtherMachine,
         }
     }
 }

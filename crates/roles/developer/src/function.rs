@@ -32,7 +32,7 @@ impl Function {
     /// Checks a module in WebAssembly's text format.
     pub fn from_text(text: &str) -> Result<Self> {
         let module = wat::parse_str(text.trim_start_matches('\u{feff}'));
-        Self::new(module.map_err(|error| Error::Module(error.to_string()))?)
+        Self::new(module.map_err(|error| Error::Module(without_source(&error)))?)
     }
 
     /// Reads a module: as text if its name ends in `.wat`, and otherwise in binary.
@@ -57,6 +57,14 @@ impl Function {
     pub fn sealed_only(self, sealed_only: bool) -> Self {
         Self { sealed_only, ..self }
     }
+}
+
+/// What is wrong and where, without the line itself, which may hold a secret.
+fn without_source(error: &wat::Error) -> String {
+    let text = error.to_string();
+    let Some((what, rest)) = text.split_once("<anon>:") else { return text };
+    let what = what.lines().next().unwrap_or_default().trim_end_matches(" at ");
+    format!("line {}: {what}", rest.split(':').next().unwrap_or_default())
 }
 
 impl Developer {

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use disk::{Access, FileKind};
+use disk::Access;
 use encryptor::PackageFile;
 use image::{Author, SigningKey};
 use protocol::Bytes;
@@ -13,9 +13,8 @@ use surname::{HashKey, Strength};
 use unlock::PayloadKey;
 use zeroize::Zeroizing;
 
-use crate::{Error, Result, random};
+use crate::{Error, Result, StoredKey, random};
 
-const MAX_KEY_FILE: u64 = 64 << 10;
 /// The random half of a package's id.
 const SALT: usize = 16;
 
@@ -57,18 +56,11 @@ impl Developer {
         Ok(Self { author })
     }
 
-    /// Reads a key from [`Self::create`], or a PEM RSA key of 3072 bits with exponent 3.
+    /// Reads a key from [`Self::create`], or an RSA key of 3072 bits with exponent 3.
+    ///
+    /// [`StoredKey`] also takes one with a passphrase, or from memory.
     pub fn load(path: &Path) -> Result<Self> {
-        let bytes = Zeroizing::new(disk::read(path, MAX_KEY_FILE)?);
-        if FileKind::of(&bytes) == Some(HashKey::file_kind()) {
-            return Ok(Self { author: Author::Hash(HashKey::load(path)?) });
-        }
-        let pem = str::from_utf8(&bytes).ok().filter(|text| text.contains("-----BEGIN "));
-        let pem = pem.ok_or_else(|| {
-            disk::Error::wrong_kind(path, &bytes, "a PEM key or a hash key in UTF-8 text")
-        })?;
-        let key = SigningKey::from_pem(pem.trim_start_matches('\u{feff}').trim());
-        Ok(Self { author: Author::Rsa(key.map_err(|_| Error::BadKey(path.into()))?) })
+        StoredKey::load(path)?.open(None)
     }
 
     /// How the key signs.

@@ -51,6 +51,7 @@ mod receipts;
 mod recipient;
 mod result;
 mod signature;
+mod stored_key;
 
 pub use documents::{Card, Document, Published};
 pub use encryptor::{PackageError, PackageFile};
@@ -67,9 +68,10 @@ pub use input::{PreparedCall, PreparedInput};
 pub use key::{Developer, Scheme};
 pub use program::Program;
 pub use receipts::{Origin, ReceiptFile, Verified};
-pub use recipient::{Pins, Recipient, Terms};
+pub use recipient::{Caution, Pins, Recipient, Terms};
 pub use result::Answers;
 pub use signature::Signature;
+pub use stored_key::{KeyFlaw, StoredKey};
 
 /// What was packed.
 #[derive(Clone, Debug)]

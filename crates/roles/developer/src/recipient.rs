@@ -3,7 +3,7 @@
 use documents::{Card, Published};
 use image::sigstruct;
 use protocol::authenticator::{Authenticator, Body, Header};
-use protocol::{Bytes, Identity, Major, Target, Timestamp};
+use protocol::{Bytes, Identity, Major, PoolName, Target, Timestamp};
 use sgx_isa::Sigstruct;
 
 use crate::{Error, NamedBy, Result};
@@ -15,6 +15,17 @@ pub struct Recipient {
     identity: Identity,
     major: Major,
     expires: Timestamp,
+    cautions: Vec<Caution>,
+}
+
+/// A way in which a card gives its provider more than the [`Terms`] ask for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Caution {
+    /// It names a pool, so the provider can move what is sent to any of its machines.
+    Pool(PoolName),
+    /// Its minor period adds these seconds to the expiry: more than ten minutes, and a tenth of the term.
+    LateExpiry(u64),
 }
 
 /// What a developer chooses about a [`Recipient`].
@@ -25,7 +36,9 @@ pub struct Terms {
     pub expires: Timestamp,
     /// Opens it on every machine of the card's provider and firmware. Any one, broken into, exposes it.
     pub any_machine: bool,
-    /// What the card must say.
+    /// The one CPU, or the pool, that the card must name.
+    pub target: Option<Target>,
+    /// What else the card must say.
     pub pins: Pins,
 }
 
@@ -45,6 +58,9 @@ impl Recipient {
     /// What is made for the recipient belongs to the major epoch of `now`, so do not keep one for long.
     pub fn new(published: &Published, card: &Card, terms: &Terms, now: Timestamp) -> Result<Self> {
         let mut identity = card.identity_under(published.manufacturer.id())?;
+        if let Some(pinned) = terms.target.clone().filter(|pinned| *pinned != identity.target) {
+            return Err(Error::OtherTarget { named: identity.target, pinned });
+        }
         if terms.any_machine {
             identity.target = Target::AnyMachine;
         }
@@ -55,7 +71,28 @@ impl Recipient {
         // Keys are erased a whole minor epoch at a time.
         let expires = identity.calendar().minor_end(terms.expires.minus(1));
         let major = identity.manufacturer.schedule.major_at(now);
-        Ok(Self { published: published.clone(), identity, major, expires })
+        let pool = identity.target.pool().filter(|_| terms.target.is_none());
+        let added = expires.since(terms.expires);
+        let is_late = added > (terms.expires.since(now) / 10).max(600);
+        let cautions =
+            [pool.cloned().map(Caution::Pool), is_late.then_some(Caution::LateExpiry(added))];
+        let cautions = cautions.into_iter().flatten().collect();
+        Ok(Self { published: published.clone(), identity, major, expires, cautions })
+    }
+
+    /// What the developer should be told about the card.
+    pub fn cautions(&self) -> &[Caution] {
+        &self.cautions
+    }
+
+    /// The expiry, rounded up.
+    pub fn expires(&self) -> Timestamp {
+        self.expires
+    }
+
+    /// When the provider must have re-encrypted what is sent, if that is before it expires.
+    pub fn reencrypt_by(&self) -> Option<Timestamp> {
+        Some(self.identity.manufacturer.schedule.end(self.major)).filter(|end| *end < self.expires)
     }
 
     /// The machine, machines or pool. Its manufacturer says whether their CPUs are real.
@@ -98,7 +135,7 @@ impl Recipient {
 impl Terms {
     /// For the card's own machine or pool, with nothing pinned.
     pub fn until(expires: Timestamp) -> Self {
-        Self { expires, any_machine: false, pins: Pins::default() }
+        Self { expires, any_machine: false, target: None, pins: Pins::default() }
     }
 }
 

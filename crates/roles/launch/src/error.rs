@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use documents::time::show;
 use encryptor::PackageError;
 use failure::{Code, Coded, Failure, Kind};
 use format::Newer;
@@ -75,6 +76,11 @@ pub enum Error {
     ProgramFaulted(platform::Fault),
     #[error("the program did not start, or left its enclave without ending")]
     ProgramBroken,
+    /// The program went on after it was denied an input or a receipt, and failed later.
+    #[error("{failure}")]
+    FailedLater { failure: Box<Error>, earlier: Box<Error> },
+    #[error("cannot {doing}: {cause}")]
+    Stream { doing: &'static str, cause: io::Error },
     #[error("the sealed input was refused: it was cut or reordered, or is not from its developer")]
     BadInput,
     #[error("the program's SDK was made by a newer Bellerophon than this host's")]
@@ -86,6 +92,40 @@ pub enum Error {
         Fault::Failed(why) => format!("the function failed: {why}"),
     })]
     Function(Fault),
+}
+
+impl Error {
+    /// This failure to get a key, in words for a sealed input's key and not a package's.
+    pub fn about_input(self) -> Self {
+        const RESEAL: &str = "seal it again with this machine's card";
+        let Self::Refused(refusal, problem) = self else { return self };
+        let why = match refusal {
+            Refusal::Malformed | Refusal::Forged => "was changed or damaged".into(),
+            Refusal::OtherManufacturer => format!("is for another manufacturer; {RESEAL}"),
+            Refusal::OtherProvider => format!("is for another provider; {RESEAL}"),
+            Refusal::OtherFirmware { package, machine } => format!(
+                "is for firmware level {}, and this machine has level {}; {RESEAL}",
+                package.0, machine.0
+            ),
+            Refusal::OtherTarget => format!("is for another machine or pool; {RESEAL}"),
+            Refusal::Expired { at } => format!("expired at {}; seal it again", show(at)),
+            Refusal::Lapsed { at } => format!(
+                "was for the major epoch that ended at {}, and was not re-encrypted in time; seal it again",
+                show(at)
+            ),
+            Refusal::NoKey { from } if problem.code() == Code::NotYet => {
+                format!("opens only from {}. Wait, or check both clocks", show(from))
+            }
+            Refusal::OtherEnclave | Refusal::Policy => {
+                "was made for another image; seal it for this package".into()
+            }
+            Refusal::OtherPurpose => {
+                "was made for another purpose; seal it for this package".into()
+            }
+            _ => return Self::Refused(refusal, problem),
+        };
+        Self::Refused(refusal, Problem { message: format!("the sealed input {why}"), ..problem })
+    }
 }
 
 impl Coded for Error {
@@ -107,6 +147,8 @@ impl Coded for Error {
             Self::StubRefused(_) | Self::StubFaulted(_) => Code::Refused,
             Self::ProgramFailed => Code::ProgramFailed,
             Self::ProgramFaulted(_) | Self::ProgramBroken => Code::ProgramFaulted,
+            Self::FailedLater { failure, .. } => failure.code(),
+            Self::Stream { .. } => Code::Io,
             Self::BadInput => Code::BadInput,
             Self::CallTooLarge => Code::TooLarge,
             Self::Function(Fault::BadCall(_)) => Code::BadCall,

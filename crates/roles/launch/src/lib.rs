@@ -25,6 +25,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cause;
 mod client;
 mod error;
 pub mod function;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use platform::runner::{Listener, Network, Stream, World};
 use sdk::link::{ADDRESS, BAD_INPUT, RECEIPT, UNLOCK};
 
+use crate::cause::{Role, Witness};
 use crate::request::{Introduce, IntroduceForReceipt, SignReceipt, Unlock};
 use crate::{Error, Host, Result};
 
@@ -14,13 +15,13 @@ use crate::{Error, Host, Result};
 pub struct Surroundings {
     host: Host,
     streams: [Option<Arc<dyn Stream>>; 3],
-    refusal: Arc<Mutex<Option<Error>>>,
+    pub(crate) witness: Witness,
 }
 
 /// One of a program's connections to [`ADDRESS`].
 struct SdkLink {
     host: Host,
-    refusal: Arc<Mutex<Option<Error>>>,
+    witness: Witness,
     /// What the next hello is for, and what the program has yet to read.
     state: Mutex<(Option<Wanted>, VecDeque<u8>)>,
 }
@@ -33,30 +34,35 @@ enum Wanted {
 impl Surroundings {
     /// For a program on `host`, with these as its standard input, output and error.
     pub fn new(host: Host, streams: [Option<Arc<dyn Stream>>; 3]) -> Self {
-        Self { host, streams, refusal: Arc::default() }
+        Self { host, streams, witness: Witness::default() }
     }
 
-    /// Why the program could not open an input or get a receipt, if so. That is then the likely cause of its failure.
+    /// Why the program could not open an input or get a receipt, if so.
     pub fn refusal(&self) -> Option<Error> {
-        self.refusal.lock().unwrap().take()
+        self.witness.take_setback()
     }
 }
 
 impl World for Surroundings {
     fn standard_streams(&self) -> [Option<Arc<dyn Stream>>; 3] {
-        self.streams.clone()
+        let [input, output, errors] = self.streams.clone();
+        [(input, Role::Input), (output, Role::Output), (errors, Role::Errors)]
+            .map(|(stream, role)| Some(self.witness.stream(stream?, role)))
     }
 
     fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
+        self.witness.went_on();
         if address != ADDRESS {
-            return Network.connect(address);
+            let (stream, ends) = Network.connect(address)?;
+            return Ok((self.witness.stream(stream, Role::Network), ends));
         }
-        let (host, refusal) = (self.host.clone(), Arc::clone(&self.refusal));
-        Ok((Arc::new(SdkLink { host, refusal, state: Mutex::default() }), Default::default()))
+        let (host, witness) = (self.host.clone(), self.witness.clone());
+        Ok((Arc::new(SdkLink { host, witness, state: Mutex::default() }), Default::default()))
     }
 
     fn bind(&self, address: &str) -> io::Result<(Arc<dyn Listener>, String)> {
-        Network.bind(address)
+        self.witness.went_on();
+        Network.bind(address).map(|(listener, local)| (self.witness.listener(listener), local))
     }
 }
 
@@ -64,9 +70,9 @@ impl SdkLink {
     fn answer(&self, wanted: &mut Option<Wanted>, message: &[u8]) -> Result<Vec<u8>> {
         let daemon = || self.host.connect();
         match (wanted.take(), message) {
-            (Some(Wanted::Key { authenticator }), hello) => {
-                daemon()?.ask(Unlock { authenticator, hello: hello.into() })
-            }
+            (Some(Wanted::Key { authenticator }), hello) => daemon()?
+                .ask(Unlock { authenticator, hello: hello.into() })
+                .map_err(Error::about_input),
             (Some(Wanted::Receipt), hello) => daemon()?.ask(SignReceipt { hello: hello.into() }),
             (None, [RECEIPT]) => {
                 *wanted = Some(Wanted::Receipt);
@@ -87,7 +93,7 @@ impl Stream for SdkLink {
         let (wanted, unread) = &mut *self.state.lock().unwrap();
         match self.answer(wanted, message) {
             Ok(answer) => *unread = answer.into(),
-            Err(error) => *self.refusal.lock().unwrap() = Some(error),
+            Err(error) => self.witness.denied(error),
         }
         Ok(message.len())
     }

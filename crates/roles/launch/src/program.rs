@@ -44,8 +44,7 @@ impl Program {
         let args = [self.name.as_os_str()].into_iter().chain(args.iter().map(AsRef::as_ref));
         let args: Vec<&[u8]> = args.map(OsStrExt::as_bytes).collect();
         let world = Arc::new(Surroundings::new(self.host, streams));
-        steps::run(self.enclave, &args, world.clone())
-            .map_err(|error| world.refusal().unwrap_or(error))
+        world.witness.judge(steps::run(self.enclave, &args, world.clone()))
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Error {
     Newer { path: PathBuf, newer: Newer },
     #[error("{} already exists, and is kept", .0.display())]
     Exists(PathBuf),
+    #[error("the output would replace {}, which {why}; name another file", path.display())]
+    WouldReplace { path: PathBuf, why: &'static str },
     #[error("{} is another user's; run this as user {uid}", dir.display())]
     OtherOwner { dir: PathBuf, uid: u32 },
 }
@@ -69,7 +71,7 @@ impl Coded for Error {
             Self::WrongKind { .. } => Code::WrongKind,
             Self::Invalid { .. } => Code::Malformed,
             Self::Newer { .. } => Code::NewerVersion,
-            Self::Exists(_) => Code::AlreadyExists,
+            Self::Exists(_) | Self::WouldReplace { .. } => Code::AlreadyExists,
             Self::OtherOwner { .. } => Code::OtherOwner,
         }
     }

@@ -30,6 +30,8 @@ pub enum FileKind {
     Wasm,
     /// A key or a certificate, as text.
     Pem,
+    /// A private key in binary, with or without a passphrase.
+    DerKey,
     /// A [`Document`], by its `kind` in lower case.
     Document(String),
 }
@@ -53,10 +55,11 @@ impl FileKind {
         match MARKS.into_iter().find(|(mark, _)| bytes.starts_with(mark)) {
             Some((_, kind)) => Some(kind),
             None if bytes.is_empty() => Some(Self::Empty),
-            None => {
-                let table = document::parse(bytes).ok()?;
-                Some(Self::Document(table.get("kind")?.as_str()?.to_lowercase()))
-            }
+            None if starts_as_der_key(bytes) => Some(Self::DerKey),
+            None => match document::parse(bytes) {
+                Ok(table) => Some(Self::Document(table.get("kind")?.as_str()?.to_lowercase())),
+                Err(_) => str::from_utf8(bytes).ok()?.contains("-----BEGIN ").then_some(Self::Pem),
+            },
         }
     }
 
@@ -64,6 +67,32 @@ impl FileKind {
     pub fn document<D: Document>() -> Self {
         Self::Document(D::KIND.to_lowercase())
     }
+}
+
+/// Whether `bytes` hold a private key, in a form of ours or of OpenSSL's.
+pub fn is_key(bytes: &[u8]) -> bool {
+    const PEM: &[u8] = b"PRIVATE KEY-----";
+    match FileKind::of(bytes) {
+        Some(FileKind::Vault | FileKind::Bundle | FileKind::DerKey) => true,
+        Some(FileKind::Document(kind)) => {
+            kind.ends_with(" key") || ["fuses", "inventory", "membership"].contains(&&*kind)
+        }
+        Some(FileKind::Pem) | None => bytes.windows(PEM.len()).any(|text| text == PEM),
+        Some(_) => false,
+    }
+}
+
+/// A SEQUENCE that starts with a version, or with a scheme of PKCS #5 or #12. No certificate does.
+fn starts_as_der_key(bytes: &[u8]) -> bool {
+    let ([0x30, 0x82, _, _, fields @ ..] | [0x30, 0x81, _, fields @ ..] | [0x30, _, fields @ ..]) =
+        bytes
+    else {
+        return false;
+    };
+    matches!(
+        fields,
+        [2, 1, ..] | [0x30, _, 6, _, 0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 5 | 12, ..]
+    )
 }
 
 impl fmt::Display for FileKind {
@@ -80,6 +109,7 @@ impl fmt::Display for FileKind {
             Self::Sigstruct => "a SIGSTRUCT",
             Self::Wasm => "a WebAssembly module",
             Self::Pem => "a PEM file",
+            Self::DerKey => "a DER key",
             Self::Document(kind) if kind.is_empty() => "an unnamed kind of file",
             Self::Document(kind) => {
                 let article = if kind.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };

@@ -5,13 +5,15 @@
 mod document;
 mod error;
 mod kind;
+mod output;
 mod reading;
 mod secret;
 mod writing;
 
 pub use document::{Document, why_not_a_document};
 pub use error::{Error, Result};
-pub use kind::FileKind;
+pub use kind::{FileKind, is_key};
+pub use output::check_output;
 pub use reading::{read, read_marked, read_start};
 pub use secret::Secret;
 pub use writing::{

@@ -2,11 +2,13 @@
 
 use std::fs::{DirBuilder, File, Metadata, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tempfile::{NamedTempFile, PersistError};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::{Error, Result};
 
@@ -23,35 +25,49 @@ pub enum Access {
 }
 
 /// A file that is being written beside its path. Until it is committed, the old file is as it was.
+///
+/// Where the file system allows, it has no name until then, so a writer that is killed leaves nothing.
 pub struct Replacement<'a> {
     path: &'a Path,
-    partial: NamedTempFile,
+    file: File,
+    partial: Option<TempPath>,
+}
+
+#[derive(Clone, Copy)]
+enum Existing {
+    Keep,
+    Replace,
 }
 
 impl<'a> Replacement<'a> {
     /// Starts an empty file that is to become `path`.
     pub fn begin(path: &'a Path, access: Access) -> Result<Self> {
-        Ok(Self { path, partial: beside(path, access).map_err(Error::io("write", path))? })
+        let (file, partial) = beside(path, access).map_err(Error::io("write", path))?;
+        // Some network file systems have no locks, and then nothing is swept either.
+        let _ = file.lock();
+        Ok(Self { path, file, partial })
     }
 
     /// Has `step` write, seek or sync the new file.
     pub fn with_file<T>(&self, step: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-        step(self.partial.as_file()).map_err(Error::io("write", self.path))
+        step(&self.file).map_err(Error::io("write", self.path))
     }
 
     /// Puts the new file in place, durably.
     pub fn commit(self) -> Result<()> {
-        self.finish(|partial, path| partial.persist(path))
+        self.finish(Existing::Replace)
     }
 
-    fn finish(
-        self,
-        rename: impl FnOnce(NamedTempFile, &Path) -> Result<File, PersistError>,
-    ) -> Result<()> {
-        let Self { path, partial } = self;
+    fn finish(self, existing: Existing) -> Result<()> {
+        let Self { path, file, partial } = self;
         let finish = || {
-            partial.as_file().sync_all()?;
-            rename(partial, path)?;
+            file.sync_all()?;
+            match (partial, existing) {
+                (Some(partial), Existing::Keep) => partial.persist_noclobber(path)?,
+                (Some(partial), Existing::Replace) => partial.persist(path)?,
+                (None, Existing::Keep) => link(&file, path)?,
+                (None, Existing::Replace) => link_over(&file, path)?,
+            }
             File::open(folder(path))?.sync_all()
         };
         finish().map_err(Error::io("write", path))
@@ -76,7 +92,7 @@ pub fn write(
 pub fn write_new(path: &Path, access: Access, bytes: &[u8]) -> Result<bool> {
     let new = Replacement::begin(path, access)?;
     new.with_file(|mut file| file.write_all(bytes))?;
-    match new.finish(|partial, path| partial.persist_noclobber(path)) {
+    match new.finish(Existing::Keep) {
         Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
         outcome => outcome.map(|()| true),
     }
@@ -127,7 +143,7 @@ pub fn sweep(path: &Path) {
     }
 }
 
-fn beside(path: &Path, access: Access) -> io::Result<NamedTempFile> {
+fn beside(path: &Path, access: Access) -> io::Result<(File, Option<TempPath>)> {
     // Renaming would replace a device or a pipe, not write to it.
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
@@ -135,13 +151,43 @@ fn beside(path: &Path, access: Access) -> io::Result<NamedTempFile> {
     let mode = if access == Access::Private { 0o600 } else { 0o666 };
     // Says what is wrong with the folder, without naming a temporary file in it.
     folder(path).metadata()?;
-    let file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(mode))
-        .prefix(PARTIAL)
-        .tempfile_in(folder(path))?;
-    // Some network file systems have no locks, and then nothing is swept either.
-    let _ = file.as_file().lock();
-    Ok(file)
+    if let Some(file) = unnamed(folder(path), mode) {
+        return Ok((file, None));
+    }
+    named(folder(path), mode).map(|(file, partial)| (file, Some(partial)))
+}
+
+/// A file in `dir` that can be given a name later. That takes `O_TMPFILE`, and `/proc`.
+fn unnamed(dir: &Path, mode: u32) -> Option<File> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(dir, flags, Mode::from_raw_mode(mode)).ok()?);
+    descriptor_path(&file).exists().then_some(file)
+}
+
+fn named(dir: &Path, mode: u32) -> io::Result<(File, TempPath)> {
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(Permissions::from_mode(mode)).prefix(PARTIAL);
+    builder.tempfile_in(dir).map(NamedTempFile::into_parts)
+}
+
+fn link(file: &File, path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::linkat(CWD, descriptor_path(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+/// Only a rename replaces a file, so the new one then has another name for a moment.
+fn link_over(file: &File, path: &Path) -> io::Result<()> {
+    match link(file, path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let partial =
+                tempfile::Builder::new().prefix(PARTIAL).make_in(folder(path), |to| link(file, to));
+            Ok(partial?.persist(path)?)
+        }
+        outcome => outcome,
+    }
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn folder(path: &Path) -> &Path {
@@ -186,7 +232,10 @@ mod tests {
             file.metadata().map(|new| assert_eq!(new.permissions().mode() & 0o777, 0o600))
         };
         let live = dir.path().join("live");
-        let new = Replacement::begin(&live, Access::Private).unwrap();
+        // As on a file system that has no unnamed files.
+        let (file, partial) = named(dir.path(), 0o600).unwrap();
+        file.lock().unwrap();
+        let new = Replacement { path: &live, file, partial: Some(partial) };
         new.with_file(sweeping).and_then(|()| new.commit()).unwrap();
         let exists = [".partial-dead", ".partial-old", ".partial-new", ".a user's", "live"]
             .map(|it| dir.path().join(it).exists());

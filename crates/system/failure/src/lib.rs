@@ -6,11 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod code;
+mod discretion;
 mod untyped;
 
 use serde::{Deserialize, Serialize};
 
 pub use code::Code;
+pub use discretion::conceal;
 #[doc(hidden)]
 pub use untyped::Failure;
 

@@ -52,6 +52,12 @@ fn main() -> io::Result<()> {
             io::copy(&mut input, &mut output)?;
             output.finish()?;
         }
+        "sealed-or-panic" => {
+            if Input::open(io::stdin()).is_err() {
+                println!("skipped");
+            }
+            panic!("for a reason of its own");
+        }
         "sealed-for" => {
             let mut output = Output::for_nonce(&args[2], &mut out)?;
             output.write_all(b"fresh")?;

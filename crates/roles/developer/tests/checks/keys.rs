@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::*;
 
@@ -27,11 +28,74 @@ fn a_key_is_known_by_its_value_and_not_by_its_text() {
     Developer::load(file.path()).unwrap().check_own(&package("hello.pkg")).unwrap();
 
     fs::write(&file, &pem[..200]).unwrap();
-    refused!(Developer::load(file.path()), Error::BadKey(_));
+    refused!(Developer::load(file.path()), Error::BadKey(_, KeyFlaw::Damaged));
     refused!(
         Developer::load(&sample("manufacturer.toml")),
         Error::File(disk::Error::WrongKind { .. })
     );
+}
+
+/// What OpenSSL prints for these words, given the samples' key.
+fn openssl(words: &str) -> Vec<u8> {
+    let key = fs::File::open(sample("developer.pem")).unwrap();
+    let output = Command::new("openssl").args(words.split(' ')).stdin(key).output().unwrap();
+    assert!(output.status.success(), "{words}");
+    output.stdout
+}
+
+#[test]
+fn every_form_of_a_key_opens_the_same_packages() {
+    let pem = String::from_utf8(read("developer.pem")).unwrap();
+    let public = String::from_utf8(openssl("pkey -pubout")).unwrap();
+    let retyped = [
+        pem.replace('\n', "  \r\n\t"),
+        pem.replace('\n', " "),
+        pem.replace('\n', "\\n"),
+        format!("My key:\n{public}{pem}\nKeep it safe."),
+    ];
+    let converted = [
+        "rsa -traditional",
+        "rsa -traditional -outform DER",
+        "pkey -text",
+        "pkcs8 -topk8 -nocrypt -outform DER",
+        "pkcs8 -topk8 -passout pass:fish",
+        "pkcs8 -topk8 -passout pass:fish -outform DER",
+        "pkcs8 -topk8 -passout pass:fish -scrypt",
+        "pkey -des3 -passout pass:fish",
+    ];
+    for form in retyped.map(Vec::from).into_iter().chain(converted.map(openssl)) {
+        assert!(disk::is_key(&form));
+        let key = StoredKey::new("key", &form).unwrap();
+        let passphrase = key.is_encrypted().then_some(&b"fish"[..]);
+        key.open(passphrase).unwrap().check_own(&package("hello.pkg")).unwrap();
+    }
+}
+
+#[test]
+fn a_key_that_cannot_be_used_says_why() {
+    let flaw = |form: &[u8], passphrase: Option<&[u8]>| match StoredKey::new("key", form)
+        .and_then(|key| key.open(passphrase))
+    {
+        Err(Error::BadKey(_, flaw)) => flaw,
+        other => panic!("{:?}", other.err()),
+    };
+    for (words, expected) in [
+        ("genrsa -3 1023", KeyFlaw::Size(1023)),
+        ("genrsa 3072", KeyFlaw::Exponent(65537)),
+        ("genpkey -algorithm ed25519 -outform DER", KeyFlaw::NotRsa),
+        ("ecparam -genkey -name prime256v1", KeyFlaw::NotRsa),
+        ("pkey -pubout", KeyFlaw::NotPrivate),
+        ("rsa -traditional -aes256 -passout pass:fish", KeyFlaw::Encryption),
+        ("pkcs8 -topk8 -v1 PBE-SHA1-3DES -passout pass:fish", KeyFlaw::Encryption),
+        ("pkcs8 -topk8 -v2prf hmacWithSHA1 -passout pass:fish", KeyFlaw::Encryption),
+        ("pkcs8 -topk8 -passout pass:fowl", KeyFlaw::WrongPassphrase),
+    ] {
+        assert_eq!(flaw(&openssl(words), Some(b"fish")), expected, "{words}");
+    }
+    assert_eq!(flaw(&openssl("pkey -aes256 -passout pass:fish"), None), KeyFlaw::NeedsPassphrase);
+    assert_eq!(flaw(&read("developer.pem").repeat(2), None), KeyFlaw::Several);
+    assert_eq!(flaw(&openssl("pkey -outform DER")[..900], None), KeyFlaw::Damaged);
+    refused!(StoredKey::new("key", &read("hash.key")), Error::Signing(surname::Error::NotAFile));
 }
 
 #[test]

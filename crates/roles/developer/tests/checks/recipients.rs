@@ -1,4 +1,4 @@
-use protocol::{Bytes, Major};
+use protocol::{Bytes, CpuId, Major, PoolName};
 
 use crate::*;
 
@@ -24,6 +24,51 @@ fn a_card_must_be_the_manufacturer_s_and_meet_the_pins() {
     refused!(under(|terms| terms.pins.provider = Some([0; 32])), Error::OtherProvider { .. });
     under(|terms| terms.pins.min_firmware = 1).unwrap();
     refused!(under(|terms| terms.pins.min_firmware = 2), Error::OldFirmware { minimum: 2, .. });
+}
+
+#[test]
+fn a_pool_needs_consent_and_a_pin_takes_no_other_card() {
+    let name = |name: &str| PoolName::try_from(name.to_owned()).unwrap();
+    let end = published().manufacturer.schedule.end(Major(0));
+    let pooled = |change: &dyn Fn(&mut Terms)| {
+        let (card, mut terms) = (Card { pool: Some(name("web")), ..card() }, Terms::until(end));
+        change(&mut terms);
+        Recipient::new(&published(), &card, &terms, now()).map(|it| it.cautions().to_vec())
+    };
+    assert_eq!(pooled(&|_| {}).unwrap(), [Caution::Pool(name("web"))]);
+    assert_eq!(pooled(&|terms| terms.any_machine = true).unwrap(), []);
+    assert_eq!(pooled(&|terms| terms.target = Some(Target::Pool(name("web")))).unwrap(), []);
+    for pin in [Target::Pool(name("other")), Target::Machine(card().cpu)] {
+        refused!(pooled(&|terms| terms.target = Some(pin.clone())), Error::OtherTarget { .. });
+    }
+    under(|terms| terms.target = Some(Target::Machine(card().cpu))).unwrap();
+    for pin in [Target::Pool(name("web")), Target::Machine(CpuId(Bytes([0; 16])))] {
+        refused!(under(|terms| terms.target = Some(pin)), Error::OtherTarget { .. });
+    }
+}
+
+#[test]
+fn rounding_is_notable_past_ten_minutes_and_a_tenth_of_the_term() {
+    let end = published().manufacturer.schedule.origin.plus(card().minor.seconds());
+    for (term, added, is_notable) in
+        [(60, 600, false), (60, 601, true), (9000, 900, false), (9000, 901, true)]
+    {
+        let asked = end.minus(added);
+        let recipient =
+            Recipient::new(&published(), &card(), &Terms::until(asked), asked.minus(term)).unwrap();
+        assert_eq!(
+            recipient.cautions(),
+            is_notable.then_some(Caution::LateExpiry(added)).as_slice()
+        );
+        assert_eq!(recipient.expires(), end);
+    }
+}
+
+#[test]
+fn only_what_outlives_its_major_epoch_must_be_reencrypted() {
+    let end = published().manufacturer.schedule.end(Major(0));
+    let by = |expires| under(|terms| terms.expires = expires).unwrap().reencrypt_by();
+    assert_eq!([by(end), by(end.plus(1))], [None, Some(end)]);
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Stream for Standard {
     fn write(&self, bytes: &[u8]) -> io::Result<usize> {
         // The enclave's library ignores a broken pipe here, and would print for ever.
         (&self.0).write(bytes).map_err(|error| match error.kind() {
-            ErrorKind::BrokenPipe => ErrorKind::Other.into(),
+            ErrorKind::BrokenPipe => io::Error::other(error),
             _ => error,
         })
     }
