@@ -1,12 +1,12 @@
 //! `bellerophon-provisioning-server`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bellerophon_provisioning_server::{Error, run};
 use clap::Parser;
 use failure::Coded;
+use patience::log::Log;
 
 /// Gives each enrolled machine the keys of each major epoch.
 #[derive(Parser)]
@@ -27,6 +27,6 @@ fn main() -> ExitCode {
         }
         _ => "",
     };
-    let _ = writeln!(io::stderr(), "error: {error}{advice}");
+    Log::start().say(&format!("error: {error}{advice}"));
     ExitCode::from(error.code().kind() as u8)
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use clock::Clock;
 use manufacturer::{Folder, Keys, Registry};
+use patience::log::Log;
 use protocol::{Manufacturer, Silicon};
 use tokio::sync::Semaphore;
 
@@ -38,8 +39,8 @@ struct Service {
 /// `clock` decides which keys are issued. Logs go to stderr, unless the caller has a subscriber.
 pub fn run(dir: &Path, clock: Arc<dyn Clock>) -> Result<(), Error> {
     let log = tracing_subscriber::fmt().json().flatten_event(true);
-    // Reporting that stderr is full or closed, on stderr, would panic.
-    let _ = log.with_writer(std::io::stderr).log_internal_errors(false).try_init();
+    let writer = Log::start();
+    let _ = log.with_writer(move || writer).try_init();
     let folder = Folder::open(dir)?;
     if !clock.suits(folder.manufacturer.silicon) {
         return Err(Error::UnsuitableClock);

@@ -38,3 +38,4 @@ mod stub;
 mod surnames;
 mod thief;
 mod versions;
+mod waits;

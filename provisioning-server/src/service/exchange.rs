@@ -44,7 +44,6 @@ pub async fn attend(
         grant(service, &mut channel, &hello, proved).await
     };
     let provisioned = provision.await;
-    // Before the key leaves, so that none is issued without its record.
     let record =
         |outcome| service.metrics.record(peer, &hello, firmware, outcome, started.elapsed());
     let answer = match provisioned {
@@ -56,6 +55,10 @@ pub async fn attend(
         }
     };
     record(answer.as_ref().map_or_else(|denial| Outcome::Denied(*denial), |_| Outcome::Issued));
+    if answer.is_ok() {
+        // The record is written before the key leaves, unless the log has stalled.
+        tokio::task::block_in_place(patience::log::flush);
+    }
     channel.send(answer).await?;
     channel.close().await
 }

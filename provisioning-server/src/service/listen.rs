@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use manufacturer::Settings;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -15,18 +14,20 @@ use super::limits::Unproved;
 use super::{Service, admin, exchange, tls};
 use crate::Error;
 
-/// Descriptors for the database, the logs and the other listener.
-const SPARE_DESCRIPTORS: u64 = 64;
+/// Descriptors for the database, the logs and the listeners.
+const SPARE_DESCRIPTORS: usize = 64;
+const ADMIN_CONNECTIONS: usize = 256;
 const BACKLOG: u32 = 4096;
 
 pub async fn run(service: Arc<Service>, settings: &Settings) -> Result<(), Error> {
     let tls = TlsAcceptor::from(tls(&service.keys)?);
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
-    let admin =
-        axum::serve(bind(&settings.admin_listen).await?, admin::routes(Arc::clone(&service)));
-    let (admin, listener) = (tokio::spawn(admin.into_future()), bind(&settings.listen).await?);
-    let max_connections = connection_limit(settings.max_connections);
+    let (max_connections, admin_connections) = connection_limits(settings.max_connections);
+    let (admin, routes) =
+        (bind(&settings.admin_listen).await?, admin::routes(Arc::clone(&service)));
+    let admin = tokio::spawn(patience::http::serve(admin, routes, admin_connections));
+    let listener = bind(&settings.listen).await?;
     tracing::info!(
         listen = settings.listen,
         admin_listen = settings.admin_listen,
@@ -72,6 +73,7 @@ pub async fn run(service: Arc<Service>, settings: &Settings) -> Result<(), Error
     admin.abort();
     tracing::info!(open = connections.len(), "stopping");
     while connections.join_next().await.is_some() {}
+    patience::log::flush();
     Ok(())
 }
 
@@ -87,10 +89,9 @@ async fn bind(address: &str) -> Result<TcpListener, Error> {
     bind.await.map_err(|cause| Error::CannotListen { address: address.into(), cause })
 }
 
-/// Raises the limit on descriptors as far as it goes, and stays within it.
-fn connection_limit(wanted: u32) -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    u64::from(wanted).min(descriptors.saturating_sub(SPARE_DESCRIPTORS)).max(1) as usize
+/// How many machines, and how many callers of the admin listener, the descriptors allow at once.
+fn connection_limits(wanted: u32) -> (usize, usize) {
+    let spare = patience::descriptors().saturating_sub(SPARE_DESCRIPTORS);
+    let admin = (spare / 8).clamp(1, ADMIN_CONNECTIONS);
+    ((wanted as usize).min(spare.saturating_sub(admin)).max(1), admin)
 }

@@ -26,6 +26,7 @@ pub struct Metrics {
     seconds: Histogram,
     pub connections: Gauge,
     pub evictions: Counter,
+    lost_lines: Gauge,
 }
 
 impl Metrics {
@@ -46,6 +47,8 @@ impl Metrics {
             "Unproved connections that were closed to make room",
             evictions.clone(),
         );
+        let lost_lines = Gauge::default();
+        registry.register("lost_log_lines", "Lines that the log did not take", lost_lines.clone());
         if let Some(end) = grant_end {
             let gauge: Gauge = Gauge::default();
             gauge.set(end.0.try_into().unwrap_or(i64::MAX));
@@ -55,7 +58,7 @@ impl Metrics {
                 gauge,
             );
         }
-        Self { registry, requests, seconds, connections, evictions }
+        Self { registry, requests, seconds, connections, evictions, lost_lines }
     }
 
     /// Until a proof has passed, `hello` is only what the caller claims.
@@ -85,6 +88,7 @@ impl Metrics {
     }
 
     pub fn to_text(&self) -> String {
+        self.lost_lines.set(patience::log::lost() as i64);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes any write");

@@ -32,9 +32,11 @@ pub fn run(Arguments { crate_dir, bin, cargo }: Arguments) -> Result<()> {
     let mut build = sgx.cargo("build", Path::new("."));
     build.args(bin.map(|name| format!("--bin={name}"))).args(cargo);
     let programs = toolchain::executables(&mut build).map_err(|error| {
-        Error::usage(format!(
-            "cannot build {shown} for SGX: {error:#}. An enclave has no files, processes or system libraries"
-        ))
+        let hint = match error.is::<toolchain::Unportable>() {
+            true => ". An enclave has no files, processes or system libraries",
+            false => "; cargo's messages say why",
+        };
+        Error::usage(format!("cannot build {shown} for SGX: {error:#}{hint}"))
     })?;
     match &programs[..] {
         [elf] if ui::wants_json() => {

@@ -19,7 +19,7 @@ use machine::Machine;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Also check this host's TPM, clock, servers and signer
+    /// Also check this host's TPM, clock, daemon, servers and signer
     #[arg(long, value_name = "DIR", env = "BELLEROPHON_HOST", hide_env_values = true)]
     host: Option<PathBuf>,
     /// Also try to reach this provisioning server; repeat it for more

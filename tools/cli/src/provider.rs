@@ -80,11 +80,11 @@ pub fn run(command: Command) -> Result<()> {
             Ok(Inventory::open(&folder.dir)?.remove(cpu_of(&machine)?)?)
         }
         Command::Serve { folder, listen } => {
+            ui::start_log();
             let inventory = Inventory::open(&folder.dir)?;
             let listener = TcpListener::bind(&listen).map_err(|error| {
                 Error::new(Code::CannotListen, format!("cannot listen on {listen}: {error}"))
             })?;
-            ui::start_log();
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
             inventory.serve(&listener);
             Ok(())

@@ -5,7 +5,6 @@ mod plan;
 mod process;
 
 use std::ffi::OsString;
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command as Program;
 
@@ -103,8 +102,8 @@ impl Sandbox {
             plan: Plan::new(options)?,
             processes: Processes::new(dir, lifetime),
         };
-        let made = sandbox.create(options).and_then(|()| sandbox.start_all());
-        made.inspect_err(|_| drop(sandbox.down()))?;
+        let make = || sandbox.create(options).and_then(|()| sandbox.start_all());
+        sandbox.processes.all_or_none(make, || drop(sandbox.down()))?;
         Ok(sandbox)
     }
 
@@ -141,7 +140,6 @@ impl Sandbox {
 
     fn start(&self, name: &str) -> Result<()> {
         self.plan.check_part(name)?;
-        let listens = |address: &str| TcpStream::connect(address).is_ok();
         let replica = self.plan.servers.iter().find(|replica| replica.name == name);
         ui::progress(format!("Starting {name}"), || {
             if let Some(Replica { listen, admin_listen, .. }) = replica {
@@ -150,15 +148,25 @@ impl Sandbox {
                 serve
                     .env("BELLEROPHON_SERVER_LISTEN", listen)
                     .env("BELLEROPHON_SERVER_ADMIN_LISTEN", admin_listen);
-                self.processes.start(name, serve, || listens(listen))
+                self.start_listener(name, serve, listen)
             } else if name == "provider" {
                 let signer = &self.plan.signer;
                 let serve = bellerophon(&["provider", "serve", "--dir", name, "--listen", signer])?;
-                self.processes.start(name, serve, || listens(signer))
+                self.start_listener(name, serve, signer)
             } else {
                 self.start_machine(name)
             }
         })
+    }
+
+    fn start_listener(&self, name: &str, serve: Program, address: &str) -> Result<()> {
+        let listens = || daemon::connect(address).is_ok();
+        if !self.processes.is_running(name) && listens() {
+            return Err(Error::environment(format!(
+                "{name} cannot start: something else listens on {address}. If this sandbox is a copy, stop the original"
+            )));
+        }
+        self.processes.start(name, serve, listens)
     }
 
     fn start_machine(&self, name: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 use failure::{Code, Kind};
 use indicatif::ProgressBar;
+use patience::log::Log;
 use protocol::Silicon;
 use serde::Serialize;
 use serde_json::Value;
@@ -74,7 +75,10 @@ pub fn refuse_terminal() -> Result<()> {
 
 /// Prints a message.
 pub fn tell(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    match Log::started() {
+        Some(log) => log.say(&anstream::adapter::strip_str(&text.to_string()).to_string()),
+        None => drop(writeln!(anstream::stderr(), "{text}")),
+    }
 }
 
 /// Prints why a command failed.
@@ -124,8 +128,8 @@ pub fn start_log() {
         }
     });
     let log = tracing_subscriber::fmt().fmt_fields(fields.delimited(" ")).with_target(false);
-    // Reporting that stderr is full or closed, on stderr, would panic.
-    log.with_writer(io::stderr).log_internal_errors(false).init();
+    let writer = Log::start();
+    log.with_writer(move || writer).init();
 }
 
 /// Named values, to print as a table or as a JSON object.

@@ -4,9 +4,11 @@ mod reproducible;
 mod sysroot;
 
 use std::env;
+use std::fs::{File, TryLockError};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -19,6 +21,22 @@ pub const TARGET: &str = "x86_64-fortanix-unknown-sgx";
 
 const LOADER_SYMBOLS: [&str; 8] =
     ["sgx_entry", "HEAP_*", "RELA*", "ENCLAVE_SIZE", "CFGDATA_BASE", "DEBUG", "TEXT_*", "EH_FRM_*"];
+
+/// How long another process gets to fill a folder of the cache.
+const FILL_TIME: Duration = Duration::from_secs(1800);
+
+/// A build failed in a way that suggests code that needs an operating system.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Unportable;
+
+impl std::fmt::Display for Unportable {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the build failed")
+    }
+}
+
+impl std::error::Error for Unportable {}
 
 /// A Rust toolchain that can build for [`TARGET`].
 pub struct Toolchain {
@@ -93,7 +111,7 @@ impl Toolchain {
 /// Runs a [`Toolchain::cargo`] command, shows its messages, and returns the executables that it made.
 pub fn executables(build: &mut Command) -> Result<Vec<PathBuf>> {
     let mut cargo = build.stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
-    let mut made = Vec::new();
+    let (mut made, mut errors, mut compiled) = (Vec::new(), Vec::new(), false);
     for line in BufReader::new(cargo.stdout.take().context("cargo has no output")?).lines() {
         let event: Value = serde_json::from_str(&line?).unwrap_or_default();
         made.extend(event["executable"].as_str().map(PathBuf::from));
@@ -102,9 +120,30 @@ pub fn executables(build: &mut Command) -> Result<Vec<PathBuf>> {
         if !message.contains("`-Ctarget-feature`: `lvi-") {
             eprint!("{message}");
         }
+        compiled |= event["reason"] == "build-finished";
+        if event["message"]["level"] == "error" {
+            errors.push(event);
+        }
     }
-    ensure!(cargo.wait()?.success(), "the build failed");
-    Ok(made)
+    if cargo.wait()?.success() {
+        return Ok(made);
+    }
+    // With no error from the compiler, what failed is a build script.
+    if compiled && (errors.is_empty() || errors.iter().any(is_unportable)) {
+        return Err(Unportable.into());
+    }
+    bail!("the build failed")
+}
+
+/// Whether a compiler's error is in a published crate, from the linker, or about a system's interface.
+fn is_unportable(error: &Value) -> bool {
+    let is_local = error["package_id"].as_str().is_some_and(|id| id.starts_with("path+"));
+    let spans = error["message"]["spans"].as_array().map_or(&[][..], Vec::as_slice);
+    let names_a_system = |span: &Value| {
+        let line = span["text"][0]["text"].as_str().unwrap_or_default();
+        ["os::unix", "os::linux", "os::fd", "libc::"].iter().any(|path| line.contains(path))
+    };
+    !is_local || spans.is_empty() || spans.iter().any(names_a_system)
 }
 
 /// Cargo, without the settings that an outer cargo hands to a build script.
@@ -153,8 +192,7 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Resu
         return Ok(done);
     }
     std::fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
-    let lock = std::fs::File::create(cache.join(format!("{name}.lock")))?;
-    lock.lock()?;
+    let _lock = lock(&cache.join(format!("{name}.lock")))?;
     if !done.exists() {
         let scratch = tempfile::tempdir_in(&cache)?;
         let partial = scratch.path().join("partial");
@@ -163,4 +201,19 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Resu
         std::fs::rename(partial, &done)?;
     }
     Ok(done)
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let (file, started) = (File::create(path)?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if started.elapsed() < FILL_TIME => {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            Err(TryLockError::WouldBlock) => {
+                bail!("another process keeps {} locked", path.display())
+            }
+            locked => return Ok(locked.map(|()| file)?),
+        }
+    }
 }

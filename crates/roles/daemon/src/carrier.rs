@@ -1,7 +1,7 @@
 //! Carries an enclave's bytes to the TPM, the disk, the server and the provider's signer.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ use tpm_device::Device;
 
 use crate::{Error, Result, folder};
 
+const NAME_TIME: Duration = Duration::from_secs(5);
+const PROBE_TIME: Duration = Duration::from_secs(10);
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// For a whole provisioning. Rotation waits for it, so a slow peer must not stretch it.
 const EXCHANGE_TIME: Duration = Duration::from_secs(30);
@@ -125,13 +127,41 @@ impl enclave::Host for Carrier {
 /// Connects to a server or a signer, within a few seconds.
 pub fn connect(address: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(ErrorKind::NotFound.into());
-    for address in address.to_socket_addrs()? {
+    for address in resolve(address)? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
     }
     let stream = outcome?;
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(CONNECT_TIME))?;
     Ok(stream)
+}
+
+/// Checks that a server is serving at `address`. The kernel accepts connections even for a frozen one.
+pub fn probe_server(address: &str) -> io::Result<()> {
+    /// A TLS record with a ClientHello of no length, which a server answers with an alert.
+    const EMPTY_HELLO: [u8; 9] = [22, 3, 1, 0, 4, 1, 0, 0, 0];
+    const ALERT: [u8; 2] = [21, 3];
+    let (mut stream, mut answer) = (connect(address)?, [0; ALERT.len()]);
+    stream.write_all(&EMPTY_HELLO)?;
+    match Until(&stream, Instant::now() + PROBE_TIME).read_exact(&mut answer) {
+        Ok(()) if answer == ALERT => Ok(()),
+        Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(timed(error)),
+        _ => Err(io::Error::other("what listens there does not speak TLS")),
+    }
+}
+
+/// Checks that a provider's signer is serving.
+pub fn probe_signer(membership: &Membership) -> io::Result<()> {
+    provider::probe(connect(&membership.signer)?, membership.provider()).map_err(timed)
+}
+
+fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = address.parse() {
+        return Ok(vec![address]);
+    }
+    let name = address.to_owned();
+    patience::within(NAME_TIME, move || Ok(name.to_socket_addrs()?.collect()))
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot look its name up ({error})")))
 }
 
 fn server_unreachable(address: &str, cause: io::Error) -> Error {

@@ -58,6 +58,8 @@ pub enum Error {
     EnclaveFaulted(platform::Fault),
     #[error("one of the manufacturer's enclaves ended before it answered; try again")]
     EnclaveEnded,
+    #[error("one of the manufacturer's enclaves did not answer within {} s", .0.as_secs())]
+    EnclaveSilent(std::time::Duration),
     #[error("an enclave spoke out of turn")]
     OutOfTurn,
     #[error("that command is larger than the limit of {} KiB", limit >> 10)]
@@ -112,6 +114,12 @@ pub enum Error {
     CannotListen { address: String, setting: &'static str, cause: io::Error },
     #[error("cannot {doing} {}: {cause}", path.display())]
     Socket { doing: String, path: PathBuf, cause: io::Error },
+    #[error(
+        "the daemon may open {limit} files, and needs at least {needed}; raise `ulimit -n` or LimitNOFILE"
+    )]
+    TooFewDescriptors { limit: usize, needed: usize },
+    #[error("its caller has gone")]
+    CallerGone,
     #[error("host.toml names the group {0:?}, which does not exist")]
     UnknownGroup(String),
     #[error("keys are changed only through admin.sock")]
@@ -172,6 +180,7 @@ impl Coded for Error {
             Self::EnclaveMissing { .. } => Code::EnclaveMissing,
             Self::ForeignEnclave(_) => Code::ForeignEnclave,
             Self::EnclaveFaulted(_) | Self::EnclaveEnded | Self::OutOfTurn => Code::EnclaveStopped,
+            Self::EnclaveSilent(_) => Code::EnclaveStopped,
             Self::TooLarge { .. } => Code::TooLarge,
             Self::NoServer | Self::UnknownGroup(_) => Code::Usage,
             Self::NoMembership(_) => Code::NoMembership,
@@ -188,6 +197,7 @@ impl Coded for Error {
             Self::NoReceiptKey | Self::StaleReceiptKey => Code::NoReceiptKey,
             Self::NoReceiptForCaller => Code::Policy,
             Self::CannotListen { .. } | Self::Socket { .. } => Code::CannotListen,
+            Self::TooFewDescriptors { .. } | Self::CallerGone => Code::Environment,
             Self::AdminOnly => Code::NotPermitted,
             Self::NeedsDaemon => Code::DaemonNotRunning,
             Self::System(_) => Code::Environment,

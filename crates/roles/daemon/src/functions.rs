@@ -1,6 +1,6 @@
 //! The pool of warm function enclaves.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
 use encryptor::{Package, PackageError, PackageFile};
@@ -51,19 +51,26 @@ struct Instance {
     relay: Arc<Relay>,
 }
 
+/// How many calls run at once.
+pub fn capacity() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).max(2)
+}
+
 impl Pool {
     /// A pool with no enclave loaded yet.
     pub fn new(machine: Arc<Machine>) -> Self {
-        let capacity = thread::available_parallelism().map_or(1, usize::from).max(2);
-        Self { machine, capacity, state: Mutex::default(), freed: Condvar::new() }
+        Self { machine, capacity: capacity(), state: Mutex::default(), freed: Condvar::new() }
     }
 
     /// Makes one call. It gives an encoded `Outcome` for a plain order, and otherwise a sealed result.
+    ///
+    /// A call that is not `wanted` when its turn comes is dropped. One that has started runs to its end.
     pub fn invoke(
         &self,
         package: Vec<u8>,
         order: Order,
         tenant: Option<String>,
+        wanted: impl Fn() -> bool,
     ) -> Result<Vec<u8>> {
         let package = received(package)?;
         let (Package { authenticator, payload, .. }, build) = parse(&package)?;
@@ -84,9 +91,12 @@ impl Pool {
             order,
             fuel: settings.fuel,
         };
-        let answer = self.with_instance(Audience { tenant, build }, |instance| {
-            let answer =
-                instance.enclave.invoke(&invocation).map_err(|_| Error::FunctionStopped)?;
+        let turn = self.wait_for_turn(wanted)?;
+        let answer = self.with_instance(turn, Audience { tenant, build }, |instance| {
+            let answer = instance.enclave.invoke(&invocation).map_err(|error| match error {
+                Error::EnclaveSilent(_) => error,
+                _ => Error::FunctionStopped,
+            })?;
             answer.map_err(|refusal| instance.relay.explain(refusal))
         });
         self.machine.metrics.count("invoke", answer)
@@ -98,15 +108,22 @@ impl Pool {
         state.idle.len() + state.busy
     }
 
+    fn wait_for_turn(&self, wanted: impl Fn() -> bool) -> Result<MutexGuard<'_, State>> {
+        let is_full = |state: &mut State| state.busy == self.capacity;
+        let state = self.freed.wait_while(self.state.lock().unwrap(), is_full).unwrap();
+        if wanted() {
+            return Ok(state);
+        }
+        self.freed.notify_one();
+        Err(Error::CallerGone)
+    }
+
     fn with_instance<T>(
         &self,
+        mut state: MutexGuard<State>,
         audience: Audience,
         work: impl Fn(&Instance) -> Result<T>,
     ) -> Result<T> {
-        let mut state = self
-            .freed
-            .wait_while(self.state.lock().unwrap(), |state| state.busy == self.capacity)
-            .unwrap();
         state.busy += 1;
         state.idle.retain(|instance| instance.enclave.is_running());
         let warm = state

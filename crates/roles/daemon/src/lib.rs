@@ -26,7 +26,7 @@ mod stored;
 mod upkeep;
 
 pub use answer::ask;
-pub use carrier::{Carrier, connect};
+pub use carrier::{Carrier, connect, probe_server, probe_signer};
 pub use error::{Error, Result};
 pub use init::init;
 pub use jump::Jump;

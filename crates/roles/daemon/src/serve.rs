@@ -1,15 +1,15 @@
 //! The daemon: serves a machine's sockets, and keeps its keys current.
 
-mod connections;
 mod http;
 mod monitor;
+mod places;
 mod schedule;
 mod socket;
 
-use std::io::{self, Write};
+use std::io;
 use std::net::TcpListener;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{fs, thread};
 
 use axum::Router;
@@ -24,10 +24,16 @@ use signal_hook::iterator::Signals;
 use zerocopy::IntoBytes;
 
 use crate::answer::reply;
-use crate::functions::Pool;
+use crate::functions::{self, Pool};
 use crate::receipts::Receipts;
 use crate::{Error, Machine, Result};
-use socket::{Caller, Places};
+use places::{ADMINISTRATORS, Places};
+use socket::Caller;
+
+/// How long the enclaves get to close their TPM sessions.
+const STOP_TIME: Duration = Duration::from_secs(5);
+/// Threads of an HTTP endpoint beyond those that call functions.
+const UPLOAD_THREADS: usize = 8;
 
 /// A daemon that is serving, on threads that last as long as this process.
 pub struct Daemon {
@@ -51,90 +57,115 @@ pub fn serve(host: Host, clock: Arc<dyn Clock>) -> Result<()> {
         let _ = fs::remove_file(host.socket_path(socket));
     }
     // A change to the keystore that is cut off here is finished at the next start.
-    daemon.machine.unload();
+    let _ = patience::within(STOP_TIME, move || {
+        daemon.machine.unload();
+        Ok(())
+    });
     tracing::info!("stopped");
+    patience::log::flush();
     Ok(())
 }
 
 /// Serves `routes` if the setting `key` names an address, and returns the one that it got.
-fn serve_http(key: &'static str, wanted: &str, routes: Router) -> Result<Option<String>> {
+fn serve_http(
+    key: &'static str,
+    wanted: &str,
+    routes: Router,
+    places: usize,
+) -> Result<Option<String>> {
     if wanted.is_empty() {
         return Ok(None);
     }
     let cannot = |cause| Error::CannotListen { address: wanted.into(), setting: key, cause };
     let listener = TcpListener::bind(wanted).map_err(cannot)?;
     let address = listener.local_addr().map_err(cannot)?.to_string();
-    thread::spawn(move || {
-        if let Err(error) = connections::serve(listener, routes) {
-            tracing::error!(%error, key, "an HTTP endpoint stopped");
-        }
-    });
+    listener.set_nonblocking(true).map_err(cannot)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(functions::capacity() + UPLOAD_THREADS)
+        .enable_all()
+        .build()
+        .map_err(cannot)?;
+    let listener = runtime.block_on(async { listener.try_into() }).map_err(cannot)?;
+    thread::spawn(move || runtime.block_on(patience::http::serve(listener, routes, places)));
     Ok(Some(address))
 }
 
 impl Daemon {
     /// Takes charge of `host`, opens its sockets, and starts to keep its keys current.
     pub fn start(host: Host, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
+        let Places { launchers, waiting, per_endpoint } =
+            Places::within(patience::descriptors(), &host)?;
         let machine = Arc::new(Machine::open(host.clone(), clock)?);
         for name in ["", Host::KEYSTORE, Host::PACKAGES] {
             disk::sweep(&host.join(name).join("*"));
         }
         let (config, functions) = (&host.config, Arc::new(Pool::new(Arc::clone(&machine))));
         let endpoint = http::routes(Arc::clone(&functions), host.join(Host::PACKAGES));
+        let monitor = monitor::routes(Arc::clone(&machine));
         let serving = Serving {
-            http: serve_http("http", &config.functions.http, endpoint)?,
-            metrics: serve_http("metrics", &config.metrics, monitor::routes(Arc::clone(&machine)))?,
+            http: serve_http("http", &config.functions.http, endpoint, per_endpoint)?,
+            metrics: serve_http("metrics", &config.metrics, monitor, per_endpoint)?,
             function_enclaves: 0,
         };
         let receipts = Receipts::new(Arc::clone(&machine));
         let daemon =
             Arc::new(Self { machine, functions, receipts, serving, reporting: Mutex::default() });
         // Each socket has its own places, so a crowd of launches keeps no administrator out.
-        daemon.listen(Socket::Admin, config.admin_group.as_deref(), 8)?;
-        daemon.listen(Socket::Launch, config.launch_group.as_deref(), 128)?;
+        daemon.listen(
+            Socket::Admin,
+            config.admin_group.as_deref(),
+            ADMINISTRATORS,
+            ADMINISTRATORS,
+        )?;
+        daemon.listen(Socket::Launch, config.launch_group.as_deref(), launchers, waiting)?;
         let keeper = Arc::clone(&daemon);
         thread::spawn(move || schedule::run(&keeper.machine, || keeper.receipts.retire()));
         Ok(daemon)
     }
 
-    /// Callers beyond `count` wait in the socket's queue.
-    fn listen(self: &Arc<Self>, socket: Socket, group: Option<&str>, count: usize) -> Result<()> {
+    fn listen(
+        self: &Arc<Self>,
+        socket: Socket,
+        group: Option<&str>,
+        places: usize,
+        waiting: usize,
+    ) -> Result<()> {
         let listener = socket::listen(&self.machine.enclaves.host.socket_path(socket), group)?;
-        let shared = Arc::new((listener, Places::new(count)));
-        for _ in 0..count {
-            let (daemon, shared) = (Arc::clone(self), Arc::clone(&shared));
-            thread::spawn(move || {
-                for caller in shared.0.incoming().flatten() {
-                    // It ends when the caller hangs up, or sends what is no request.
-                    let _ = daemon.attend(caller, socket, &shared.1);
-                }
-            });
-        }
-        Ok(())
+        let daemon = Arc::clone(self);
+        // It ends when the caller hangs up, or sends what is no request.
+        let attend = move |caller: Caller| drop(daemon.attend(caller, socket));
+        socket::serve(listener, places, waiting, attend).map_err(Error::System)
     }
 
-    fn attend(&self, stream: UnixStream, socket: Socket, places: &Places) -> io::Result<()> {
-        let mut caller = Caller::new(stream, places)?;
+    fn attend(&self, mut caller: Caller, socket: Socket) -> io::Result<()> {
         loop {
             let (version, message) = WIRE.receive(caller.next_message(), MAX_MESSAGE)?;
-            let outcome = self.answer(message, version, socket).map_err(|error| {
+            if !caller.is_there() {
+                return Ok(());
+            }
+            caller.keep_waiting(version);
+            let outcome = self.answer(message, version, socket, &caller).map_err(|error| {
                 tracing::warn!(code = %error.code(), "a request failed: {error}");
                 error.to_problem()
             });
-            let body = outcome.encode(version);
-            let frame = [&(body.len() as u32).to_be_bytes()[..], &body].concat();
-            caller.next_message().write_all(&frame)?;
+            caller.reply(&outcome.encode(version))?;
         }
     }
 
-    fn answer(&self, message: Message, version: Version, socket: Socket) -> Result<Vec<u8>> {
+    fn answer(
+        &self,
+        message: Message,
+        version: Version,
+        socket: Socket,
+        caller: &Caller,
+    ) -> Result<Vec<u8>> {
         if (message.socket(), socket) == (Socket::Admin, Socket::Launch) {
             return Err(Error::AdminOnly);
         }
         match message {
-            Message::Invoke(it) => {
-                reply(it, version, |it| self.functions.invoke(it.package, it.order, it.tenant))
-            }
+            Message::Invoke(it) => reply(it, version, |it| {
+                self.functions.invoke(it.package, it.order, it.tenant, || caller.is_there())
+            }),
             Message::IntroduceForReceipt(it) => {
                 reply(it, version, |_| Ok(self.receipts.introduce()?.as_bytes().into()))
             }

@@ -2,29 +2,37 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::time::Duration;
 
 use image::SignedImage;
 use platform::runner::{self, Exit, Stream, World};
 use platform::{Driver, Enclave};
 use protocol::Refusal;
 use protocol::enclave::{ADDRESS, Call, Host, WIRE};
-use protocol::function::{Invocation, MAX_MESSAGE};
+use protocol::function::{DEFAULT_FUEL, Invocation, MAX_MESSAGE};
 use serde::Serialize;
 use unlock::message::Peer;
 
 use crate::{Error, Result};
 
 const MAX_REQUEST: usize = 16 << 10;
+/// Longer than any wait of the enclave's on its host.
+const ANSWER_TIME: Duration = Duration::from_secs(120);
+/// For each [`DEFAULT_FUEL`] that a call may use.
+const CALL_TIME: Duration = Duration::from_secs(600);
+const END_TIME: Duration = Duration::from_secs(20);
 
 type Outcome = Result<Vec<u8>, Refusal>;
 
-/// A running enclave. Dropping it lets it finish, and waits for that.
+/// A running enclave. Dropping it lets it finish, and waits a while for that.
 pub struct Service {
     shared: Arc<Shared>,
-    runner: Option<JoinHandle<()>>,
+    /// Hangs up once the enclave has ended.
+    ended: Mutex<Receiver<()>>,
     peer: Peer,
 }
 
@@ -35,6 +43,8 @@ struct Shared {
     submit: Mutex<Option<Sender<Job>>>,
     jobs: Mutex<Receiver<Job>>,
     exit: OnceLock<Exit>,
+    /// An enclave that was given up may still wake, and must then reach nothing.
+    given_up: AtomicBool,
 }
 
 struct Job {
@@ -53,26 +63,31 @@ impl Service {
         let enclave = Enclave::load(cpu, signed)?;
         let (submit, jobs) = mpsc::channel();
         let (submit, jobs) = (Some(submit).into(), jobs.into());
-        let shared = Arc::new(Shared { host, submit, jobs, exit: OnceLock::new() });
+        let shared =
+            Arc::new(Shared { host, submit, jobs, exit: OnceLock::new(), given_up: false.into() });
         let threads = enclave.threads().len();
         let workers = vec![&b"worker"[..]; workers.min(threads)];
         let world = Arc::new(OnlyTheHost(Arc::clone(&shared)));
-        let runner = thread::spawn(move || {
+        let (running, ended) = mpsc::channel();
+        let run = move || {
             let exit = runner::run(enclave, threads, &workers, world.clone());
             let _ = world.0.exit.set(exit);
             world.0.close();
-        });
-        Ok(Self { shared, runner: Some(runner), peer: Peer::signed_by(&signed.sigstruct) })
+            drop((world, running));
+        };
+        thread::Builder::new().spawn(run).map_err(Error::System)?;
+        Ok(Self { shared, ended: ended.into(), peer: Peer::signed_by(&signed.sigstruct) })
     }
 
     /// Waits for the enclave's answer. The outer error means that the enclave has stopped.
     pub fn ask(&self, request: &impl Serialize) -> Result<Outcome> {
-        self.submit(WIRE.encode(request), MAX_REQUEST)
+        self.submit(WIRE.encode(request), MAX_REQUEST, ANSWER_TIME)
     }
 
     /// As [`Self::ask`], for the function enclave.
     pub fn invoke(&self, invocation: &Invocation) -> Result<Outcome> {
-        self.submit(WIRE.encode(invocation), MAX_MESSAGE - MAX_REQUEST)
+        let shares = invocation.fuel.div_ceil(DEFAULT_FUEL).max(1).try_into().unwrap_or(u32::MAX);
+        self.submit(WIRE.encode(invocation), MAX_MESSAGE - MAX_REQUEST, CALL_TIME * shares)
     }
 
     /// Whether it still takes requests. Hardware loses its enclaves when it sleeps.
@@ -86,7 +101,7 @@ impl Service {
     }
 
     /// A request past the enclave's own limit would end a thread, and never be answered.
-    fn submit(&self, request: Vec<u8>, limit: usize) -> Result<Outcome> {
+    fn submit(&self, request: Vec<u8>, limit: usize, time: Duration) -> Result<Outcome> {
         if request.len() > limit {
             return Err(Error::TooLarge { limit });
         }
@@ -94,9 +109,13 @@ impl Service {
         let job = Job { request, outcome };
         // A job that is not taken is dropped, which ends the wait.
         let _ = self.shared.submit.lock().unwrap().as_ref().map(move |submit| submit.send(job));
-        answered.recv().map_err(|_| {
+        answered.recv_timeout(time).map_err(|why| {
             self.shared.close();
             match self.shared.exit.get() {
+                _ if why == RecvTimeoutError::Timeout => {
+                    self.shared.given_up.store(true, Relaxed);
+                    Error::EnclaveSilent(time)
+                }
                 Some(Exit::Fault(fault)) => Error::EnclaveFaulted(*fault),
                 _ => Error::EnclaveEnded,
             }
@@ -107,7 +126,10 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.shared.close();
-        self.runner.take().map(JoinHandle::join);
+        if !self.shared.given_up.load(Relaxed) {
+            let _ = self.ended.lock().unwrap().recv_timeout(END_TIME);
+        }
+        self.shared.given_up.store(true, Relaxed);
     }
 }
 
@@ -156,6 +178,7 @@ impl Stream for WorkerStream {
             Call::Done(outcome) => {
                 state.asker.take().map(|asker| asker.send(outcome)).map(|_| Vec::new())
             }
+            _ if self.shared.given_up.load(Relaxed) => None,
             call => self.shared.host.call(call).ok(),
         };
         state.answer = WIRE.at(version).frame(&answer).into();

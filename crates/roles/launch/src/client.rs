@@ -1,16 +1,26 @@
 //! A connection to a host's daemon.
 
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use format::{Unreadable, Version};
 use protocol::function::MAX_MESSAGE;
 use protocol::wire;
 use tpm_device::with_short_path;
 
-use crate::request::{Message, Reply, Request, Socket, WIRE};
+use crate::request::{Message, Reply, Request, STILL_WORKING, Socket, WIRE};
 use crate::{Error, Host, Problem, Result};
+
+/// A daemon that is at work says so every few seconds.
+const SILENCE: Duration = Duration::from_secs(15);
+/// One of version 1 does not.
+const SILENCE_IN_VERSION_1: Duration = Duration::from_secs(600);
+/// For a whole request, however alive the daemon is.
+const ANSWER_TIME: Duration = Duration::from_secs(3600);
+const TICK: Duration = Duration::from_secs(1);
 
 /// A connection to a host's daemon. Nothing that it says is trusted: enclaves check each other.
 pub struct Client {
@@ -66,13 +76,52 @@ impl Client {
     }
 
     fn send(&mut self, message: &Message, version: Version) -> io::Result<Vec<u8>> {
-        WIRE.at(version).send(self.stream.get_mut(), message)?;
-        wire::read_frame(&mut self.stream, MAX_MESSAGE)
+        let silence = if version == Version(1) { SILENCE_IN_VERSION_1 } else { SILENCE };
+        let socket = self.stream.get_ref();
+        socket.set_read_timeout(Some(silence))?;
+        socket.set_write_timeout(Some(TICK))?;
+        self.converse(&WIRE.at(version).frame(message), silence).map_err(|error| {
+            // Or a late answer would pass for that of the next request.
+            let _ = self.stream.get_ref().shutdown(Shutdown::Both);
+            patience::explain(error, silence)
+        })
+    }
+
+    fn converse(&mut self, mut unsent: &[u8], silence: Duration) -> io::Result<Vec<u8>> {
+        let (started, mut heard) = (Instant::now(), Instant::now());
+        while started.elapsed() < ANSWER_TIME {
+            if unsent.is_empty() {
+                match wire::read_frame(&mut self.stream, MAX_MESSAGE)? {
+                    frame if frame.is_empty() => continue,
+                    frame => return Ok(frame),
+                }
+            }
+            match self.stream.get_mut().write(unsent) {
+                Ok(count) => (unsent, heard) = (&unsent[count..], Instant::now()),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                Err(_) if self.take_pulse()? => heard = Instant::now(),
+                Err(error) if heard.elapsed() >= silence => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Err(patience::timed_out(ANSWER_TIME))
+    }
+
+    /// Whether a daemon that has no place for our long request yet has said that it is alive.
+    fn take_pulse(&mut self) -> io::Result<bool> {
+        self.stream.get_ref().set_nonblocking(true)?;
+        let pulsed = self.stream.fill_buf().is_ok_and(|heard| heard.starts_with(&STILL_WORKING));
+        self.stream.get_ref().set_nonblocking(false)?;
+        if pulsed {
+            self.stream.consume(STILL_WORKING.len());
+        }
+        Ok(pulsed)
     }
 }
 
 fn connect(path: &Path) -> io::Result<BufReader<UnixStream>> {
-    with_short_path(path, |socket| UnixStream::connect(socket)).map(BufReader::new)
+    with_short_path(path, |socket| patience::connect(socket, SILENCE)).map(BufReader::new)
 }
 
 impl From<Unreadable> for Error {

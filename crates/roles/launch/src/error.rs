@@ -37,7 +37,7 @@ pub enum Error {
     DaemonNotRunning(PathBuf),
     #[error("cannot connect to {}: this user is not in host.toml's `{}`", path.display(), socket.group_setting())]
     NotPermitted { path: PathBuf, socket: Socket },
-    #[error("cannot connect to {}: {cause}", path.display())]
+    #[error("cannot connect to the daemon at {}: {cause}", path.display())]
     Unreachable { path: PathBuf, cause: io::Error },
     #[error("the daemon did not answer ({0}); see its log")]
     NoAnswer(io::Error),

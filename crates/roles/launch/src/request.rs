@@ -15,6 +15,9 @@ use crate::Problem;
 /// How every request and reply is written. The daemon replies in the version that it was asked in.
 pub const WIRE: Codec = Codec(format::CONTROL);
 
+/// An empty frame. From version 2, the daemon sends these to a caller who waits for an answer.
+pub const STILL_WORKING: [u8; 4] = [0; 4];
+
 /// Something that the daemon does.
 pub trait Request: Into<Message> {
     /// What it gives.

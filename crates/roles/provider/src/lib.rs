@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 #[doc(hidden)]
 pub use compat::{Office, serve};
-pub use signer::{Declined, Until, ask};
+pub use signer::{Declined, Until, ask, probe};
 
 /// Why a provider's folder cannot be used or changed.
 #[derive(Debug, thiserror::Error)]

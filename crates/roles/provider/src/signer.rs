@@ -12,9 +12,12 @@ use disk::{Document, Secret};
 use hmac::{Hmac, KeyInit, Mac};
 use p256::ecdsa::Signature;
 use p256::ecdsa::signature::Signer;
-use protocol::Target;
 use protocol::provisioning::Statement;
 use protocol::wire::Codec;
+use protocol::{
+    Bytes, CpuId, Firmware, Identity, Major, ManufacturerId, Provider, Schedule, Silicon, Target,
+    Timestamp,
+};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
@@ -23,6 +26,8 @@ use crate::{Entry, Inventory};
 const WIRE: Codec = Codec(format::APPROVAL);
 /// Requests are served this many at a time.
 const WORKERS: usize = 64;
+/// Descriptors for all but the workers, each of which has a connection and reads a file.
+const RESERVED: usize = 16;
 /// A caller has this long to send its request, of at most this many bytes.
 const REQUEST_TIME: Duration = Duration::from_secs(2);
 const REQUEST_SIZE: usize = 1024;
@@ -54,13 +59,25 @@ pub fn ask(
     Ok(WIRE.receive(&mut Until(&stream, Instant::now() + ANSWER_TIME), REQUEST_SIZE)?.1)
 }
 
+/// Checks that the signer at the other end of `stream` is serving: it declines a CPU of all zeros.
+pub fn probe(stream: TcpStream, provider: Provider) -> io::Result<()> {
+    let (cpu, fingerprint) = (CpuId(Bytes([0; 16])), Bytes([0; 32]));
+    let schedule = Schedule { origin: Timestamp(0), major: provider.minor };
+    let manufacturer = ManufacturerId { fingerprint, silicon: Silicon::Emulated, schedule };
+    let identity =
+        Identity { manufacturer, provider, firmware: Firmware(1), target: Target::Machine(cpu) };
+    let statement = Statement { nonce: [0; 32], cpu, identity, major: Major(0) };
+    ask(stream, &Secret::generate(), statement).map(drop)
+}
+
 impl Inventory {
     /// Runs the signer for ever. The inventory is read for each request, so a change needs no restart.
     pub fn serve(&self, listener: &TcpListener) {
+        let workers = (patience::descriptors().saturating_sub(RESERVED) / 2).clamp(1, WORKERS);
         thread::scope(|scope| {
-            for _ in 0..WORKERS {
+            for _ in 0..workers {
                 scope.spawn(|| {
-                    for stream in listener.incoming().flatten() {
+                    for stream in patience::callers(listener.incoming()) {
                         if let Err(error) = self.answer(stream) {
                             tracing::debug!(%error, "a request broke off");
                         }

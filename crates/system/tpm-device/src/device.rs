@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::{fs::FileTypeExt, net::UnixStream};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tpm::Transport;
 
@@ -14,8 +14,12 @@ use crate::with_short_path;
 const HEADER_SIZE: usize = 10;
 /// The size of the buffer in Linux's TPM driver, and in swtpm.
 const MAX_MESSAGE_SIZE: usize = 4096;
-/// For sockets. The driver of a device has its own timeouts.
-const TIMEOUT: Duration = Duration::from_secs(30);
+const SOCKET_TIME: Duration = Duration::from_secs(15);
+/// A chip can take many seconds to make a key.
+const DEVICE_TIME: Duration = Duration::from_secs(60);
+/// After a time-out, commands fail at once for this long. Or each retry, and each caller in the
+/// queue, would wait in turn.
+const REST: Duration = Duration::from_secs(5);
 
 /// A TPM behind a character device, such as `/dev/tpmrm0`, or behind swtpm's Unix socket.
 ///
@@ -24,20 +28,36 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub struct Device {
     path: PathBuf,
-    connection: Option<File>,
+    connection: Option<Connection>,
+    timed_out: Option<Instant>,
+}
+
+#[derive(Debug)]
+enum Connection {
+    Socket(File),
+    Chip(File),
 }
 
 impl Device {
     /// Names the TPM, which need not exist yet.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, connection: None }
+        Self { path, connection: None, timed_out: None }
     }
 
     fn try_exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
         // A failure drops the connection, lest a late reply pass for the next command's.
-        let mut connection = self.connection.take().map_or_else(|| connect(&self.path), Ok)?;
-        connection.write_all(command)?;
-        let reply = read_reply(&mut connection)?;
+        let connection = self.connection.take().map_or_else(|| connect(&self.path), Ok)?;
+        let (reply, connection) = match connection {
+            Connection::Socket(mut file) => {
+                (converse(&mut file, command)?, Connection::Socket(file))
+            }
+            // The driver takes no limit, and queues a command behind those of other programs.
+            Connection::Chip(mut file) => {
+                let command = command.to_vec();
+                let call = move || Ok((converse(&mut file, &command)?, Connection::Chip(file)));
+                patience::within(DEVICE_TIME, call)?
+            }
+        };
         self.connection = Some(connection);
         Ok(reply)
     }
@@ -49,23 +69,33 @@ impl Transport for Device {
         if declared_size(command) != Some(command.len()) || command.len() > MAX_MESSAGE_SIZE {
             return Err(io::Error::new(ErrorKind::InvalidInput, "this is not one TPM command"));
         }
-        self.try_exchange(command).map_err(|error| explain(&self.path, &error))
+        if self.timed_out.is_some_and(|at| at.elapsed() < REST) {
+            return Err(explain(&self.path, &ErrorKind::TimedOut.into()));
+        }
+        self.try_exchange(command).map_err(|error| {
+            let error = patience::explain(error, SOCKET_TIME);
+            self.timed_out = (error.kind() == ErrorKind::TimedOut).then(Instant::now);
+            explain(&self.path, &error)
+        })
     }
 }
 
-fn connect(path: &Path) -> io::Result<File> {
+fn connect(path: &Path) -> io::Result<Connection> {
     let kind = fs::metadata(path)?.file_type();
     if kind.is_char_device() {
-        File::options().read(true).write(true).open(path)
+        File::options().read(true).write(true).open(path).map(Connection::Chip)
     } else if kind.is_socket() {
-        let socket = with_short_path(path, |path| UnixStream::connect(path))?;
-        socket.set_read_timeout(Some(TIMEOUT))?;
-        socket.set_write_timeout(Some(TIMEOUT))?;
-        Ok(OwnedFd::from(socket).into())
+        let socket = with_short_path(path, |path| patience::connect(path, SOCKET_TIME))?;
+        Ok(Connection::Socket(OwnedFd::from(socket).into()))
     } else {
         let problem = "not a device or a socket; name /dev/tpmrm0 or swtpm's socket";
         Err(io::Error::new(ErrorKind::InvalidInput, problem))
     }
+}
+
+fn converse(file: &mut File, command: &[u8]) -> io::Result<Vec<u8>> {
+    file.write_all(command)?;
+    read_reply(file)
 }
 
 /// Offers the whole buffer to the first read, since older drivers discard what it leaves.
@@ -104,7 +134,9 @@ fn explain(path: &Path, error: &io::Error) -> io::Error {
         }
         ErrorKind::ResourceBusy => "another program holds it; use /dev/tpmrm0, which is shared",
         ErrorKind::ConnectionRefused => "nothing listens there; start swtpm",
-        ErrorKind::WouldBlock => "no reply came in time; is another program connected to swtpm?",
+        ErrorKind::TimedOut => {
+            "the TPM did not answer in time; is it stopped, or is another program connected to swtpm?"
+        }
         ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
             "the TPM hung up; check that it still runs, and try again"
         }

@@ -65,6 +65,12 @@ fn an_ordinary_file_is_left_alone() {
 }
 
 #[test]
+fn a_device_that_is_no_tpm_fails() {
+    let error = Device::new("/dev/null".into()).exchange(&COMMAND).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
+}
+
+#[test]
 fn only_whole_commands_are_passed_on() {
     let folder = TempDir::new().unwrap();
     let swtpm = Swtpm::start(folder.path()).unwrap();

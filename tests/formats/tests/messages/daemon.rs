@@ -93,7 +93,8 @@ fn pin_version(mut pins: Pins, version: Version) -> Pins {
 
 #[test]
 fn the_daemon_s_requests_and_replies_keep_their_bytes() {
-    (1..=WIRE.0.latest.0).map(Version).fold(Pins::default(), pin_version).check("daemon.txt");
+    let pins = Pins::default().bytes("v2.still-working", STILL_WORKING);
+    (1..=WIRE.0.latest.0).map(Version).fold(pins, pin_version).check("daemon.txt");
 }
 
 #[test]

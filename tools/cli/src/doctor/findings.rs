@@ -6,7 +6,7 @@ use platform::kernel::{ENCLAVE_DEVICE, PROVISION_DEVICE};
 use serde::Serialize;
 use tpm_device::Limits;
 
-use super::machine::{Access, Machine};
+use super::machine::{Access, Daemon, Machine};
 
 /// Intel's CPUs with SGX from before Ice Lake, by their models in family 6.
 const OPEN_TO_LVI: [u32; 8] = [0x4e, 0x5e, 0x66, 0x7a, 0x8e, 0x9e, 0xa5, 0xa6];
@@ -47,8 +47,13 @@ pub fn of(machine: &Machine, enclaves: &toolchain::Cpu) -> Vec<Finding> {
         if !machine.is_emulated && sgx(machine).0 == Status::Ok {
             checks.extend(hardware(machine, enclaves));
         }
-        checks.extend([("tpm", tpm(machine)), ("clock", clock(machine))]);
+        // A daemon is asked about the TPM that it holds.
+        if machine.daemon.as_ref().is_none_or(|daemon| daemon.answers) {
+            checks.push(("tpm", tpm(machine)));
+        }
+        checks.push(("clock", clock(machine)));
     }
+    checks.extend(machine.daemon.iter().map(|it| ("daemon", daemon(it))));
     checks.extend(reach(&machine.servers).map(|verdict| ("server", verdict)));
     checks.extend(reach(&machine.signer).map(|verdict| ("signer", verdict)));
     let name = |(check, (status, detail, remedy))| Finding { check, status, detail, remedy };
@@ -209,6 +214,14 @@ fn clock(machine: &Machine) -> Verdict {
     }
 }
 
+fn daemon(Daemon { answers, problem }: &Daemon) -> Verdict {
+    let remedy = (!answers).then(|| "Restart it. No key is erased while it is stopped.".into());
+    match problem {
+        Some(problem) => (Status::Problem, problem.clone(), remedy),
+        None => ok("it answers, and reports no problem"),
+    }
+}
+
 /// One that answers is enough.
 fn reach(peers: &BTreeMap<String, Option<String>>) -> impl Iterator<Item = Verdict> {
     let verdict = if peers.values().any(Option::is_none) { warning } else { problem };
@@ -216,7 +229,7 @@ fn reach(peers: &BTreeMap<String, Option<String>>) -> impl Iterator<Item = Verdi
         None => ok(format!("{address} answers")),
         Some(error) => verdict(
             format!("cannot reach {address}: {error}"),
-            "Check the address and the firewall. Launches go on until the keys run out.",
+            "Check the address, the firewall and the service. Launches go on until the keys run out.",
         ),
     })
 }

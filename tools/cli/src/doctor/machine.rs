@@ -3,15 +3,18 @@
 use std::arch::x86_64::__cpuid_count;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::process::Command as Program;
+use std::process::{Command as Program, Stdio};
+use std::thread;
+use std::time::Duration;
 
 use daemon::Jump;
 use disk::Document;
 use documents::{Membership, Published};
+use failure::{Code, Coded};
 use launch::Host;
-use launch::request::GetTpmLimits;
+use launch::request::{GetReport, GetTpmLimits};
 use platform::kernel::{ENCLAVE_DEVICE, PROVISION_DEVICE};
 use protocol::Silicon;
 use rustix::fs::{StatVfsMountFlags, statvfs};
@@ -19,6 +22,8 @@ use serde::{Deserialize, Serialize};
 use tpm_device::{Device, Limits};
 
 use crate::error::{Error, Result};
+
+const PROGRAM_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
@@ -39,6 +44,15 @@ pub struct Machine {
     /// Each address, and why it cannot be reached, if it cannot.
     pub servers: BTreeMap<String, Option<String>>,
     pub signer: BTreeMap<String, Option<String>>,
+    /// `None` where none is running, or this user may not ask it.
+    pub daemon: Option<Daemon>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Daemon {
+    pub answers: bool,
+    /// In its own words, if it answers.
+    pub problem: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,10 +89,20 @@ impl Machine {
     pub fn this(host: Option<&Host>, mut servers: Vec<String>) -> Result<Self> {
         servers.extend(host.iter().flat_map(|host| host.config.servers.clone()));
         let membership = host.and_then(|host| Membership::load(&host.join(Host::MEMBERSHIP)).ok());
-        let reach = |address: String| {
-            let error = daemon::connect(&address).err().map(|error| error.to_string());
-            (address, error)
-        };
+        // Side by side, so that those who do not answer are waited for once.
+        let (servers, signer, daemon) = thread::scope(|scope| {
+            let note = |address: &str, probed: io::Result<()>| {
+                (address.to_owned(), probed.err().map(|error| error.to_string()))
+            };
+            let servers = Vec::from_iter(
+                servers.iter().map(|it| scope.spawn(move || note(it, daemon::probe_server(it)))),
+            );
+            let signer = membership
+                .map(|it| scope.spawn(move || note(&it.signer, daemon::probe_signer(&it))));
+            let daemon = host.and_then(Daemon::of);
+            let servers = servers.into_iter().flat_map(|probe| probe.join()).collect();
+            (servers, signer.into_iter().flat_map(|probe| probe.join()).collect(), daemon)
+        });
         let jump = |host: &Host| {
             let major =
                 Published::load(&host.join(Host::MANUFACTURER))?.manufacturer.schedule.major;
@@ -96,14 +120,27 @@ impl Machine {
             dev_is_noexec: statvfs(ENCLAVE_DEVICE)
                 .or_else(|_| statvfs("/dev"))
                 .is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC)),
-            tpm: Tpm::of(host),
+            tpm: Tpm::of(host, daemon.as_ref().is_none_or(|daemon| daemon.answers)),
             clock_is_synchronised: synchronised.map(|answer| answer.trim() == "yes"),
             has_swtpm: output("swtpm", &["--version"]).is_some(),
             is_emulated: host.is_some_and(|host| host.silicon() == Silicon::Emulated),
             clock_jump: host.map_or(Ok(None), jump)?,
-            servers: servers.into_iter().map(reach).collect(),
-            signer: membership.into_iter().map(|it| reach(it.signer)).collect(),
+            servers,
+            signer,
+            daemon,
         })
+    }
+}
+
+impl Daemon {
+    fn of(host: &Host) -> Option<Self> {
+        let report = host.find_daemon().transpose()?.and_then(|mut daemon| daemon.ask(GetReport));
+        let (answers, problem) = match report {
+            Ok(report) => (true, report.problem.map(Error::from)),
+            Err(error) if error.code() == Code::NotPermitted => return None,
+            Err(error) => (error.code() != Code::DaemonFailed, Some(error.into())),
+        };
+        Some(Self { answers, problem: problem.map(|problem| problem.message) })
     }
 }
 
@@ -138,12 +175,12 @@ impl Cpu {
 }
 
 impl Tpm {
-    fn of(host: Option<&Host>) -> Self {
+    fn of(host: Option<&Host>, can_ask: bool) -> Self {
         let path = host.map_or(tpm_device::DEFAULT_PATH.into(), |host| host.join(&host.config.tpm));
         let access = Access::to(&path);
         // swtpm serves one connection, which a running daemon holds.
-        let daemon = host.and_then(|host| host.find_daemon().ok().flatten());
-        let limits = (access == Access::Present).then(|| match daemon {
+        let daemon = || host.and_then(|host| host.find_daemon().ok().flatten());
+        let limits = (can_ask && access == Access::Present).then(|| match daemon() {
             Some(mut daemon) => daemon.ask(GetTpmLimits).map_err(|error| error.to_string()),
             None => Limits::read(&mut Device::new(path.clone())).map_err(|error| error.to_string()),
         });
@@ -164,5 +201,9 @@ impl Access {
 }
 
 fn output(program: &str, args: &[&str]) -> Option<String> {
-    toolchain::stdout(Program::new(program).args(args)).ok()
+    let mut program = Program::new(program);
+    program.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = program.spawn().ok()?;
+    patience::wait(&mut child, PROGRAM_TIME).ok().filter(|status| status.success())?;
+    io::read_to_string(child.stdout?).ok()
 }

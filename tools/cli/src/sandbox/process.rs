@@ -2,18 +2,24 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use disk::Access;
 use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
 
 use crate::error::{Error, Result};
 
 const START_TIME: Duration = Duration::from_secs(60);
+const STEP_TIME: Duration = Duration::from_secs(120);
 const STOP_TIME: Duration = Duration::from_secs(10);
 
 /// Whether processes share this one's terminal signals.
@@ -28,16 +34,45 @@ pub enum Lifetime {
 pub struct Processes {
     dir: PathBuf,
     lifetime: Lifetime,
+    /// The signal that has asked this process to end, or 0.
+    interruption: Arc<AtomicUsize>,
 }
 
 impl Processes {
     pub fn new(dir: &Path, lifetime: Lifetime) -> Self {
-        Self { dir: dir.into(), lifetime }
+        Self { dir: dir.into(), lifetime, interruption: Arc::default() }
+    }
+
+    /// Does `work`, and `undo` if that fails. SIGINT and SIGTERM make it fail, and end this
+    /// process only after `undo`.
+    pub fn all_or_none(
+        &self,
+        work: impl FnOnce() -> Result<()>,
+        undo: impl FnOnce(),
+    ) -> Result<()> {
+        let is_over = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::clone(&is_over))
+                .and_then(|_| {
+                    flag::register_usize(signal, Arc::clone(&self.interruption), signal as usize)
+                })
+                .map_err(Error::environment)?;
+        }
+        let outcome = work().and_then(|()| self.go_on()).inspect_err(|_| undo());
+        is_over.store(true, SeqCst);
+        if let signal @ 1.. = self.interruption.load(SeqCst) {
+            let _ = low_level::emulate_default_handler(signal as i32);
+        }
+        outcome
+    }
+
+    pub fn is_running(&self, name: &str) -> bool {
+        self.find(name).is_some()
     }
 
     /// Starts `command` unless `name` is running, and waits until it is `ready`.
     pub fn start(&self, name: &str, mut command: Command, ready: impl Fn() -> bool) -> Result<()> {
-        if self.find(name).is_some() {
+        if self.is_running(name) {
             return Ok(());
         }
         if self.lifetime == Lifetime::Detached {
@@ -45,9 +80,8 @@ impl Processes {
         }
         let mut child = self.spawn(name, &mut command)?;
         let pid = Pid::from_child(&child);
-        let record = format!("{} {}\n", pid.as_raw_nonzero(), start_time(pid).unwrap_or_default());
-        disk::create_dir(&self.dir.join("run"), Access::Public)?;
-        disk::write(&self.pid_file(name), Access::Public, |out| out.write_all(record.as_bytes()))?;
+        // Nothing could stop it later.
+        self.record(name, pid).inspect_err(|_| drop(child.kill()))?;
 
         let mut ended = || !matches!(child.try_wait(), Ok(None));
         if wait_until(START_TIME, || ended() || ready()) && !ended() {
@@ -61,9 +95,10 @@ impl Processes {
     /// Runs one step of the set-up.
     pub fn run_to_end(&self, shown: &str, mut command: Command) -> Result<()> {
         writeln!(self.log("setup")?, "$ {shown}").map_err(Error::environment)?;
-        match self.spawn("setup", &mut command)?.wait() {
+        match patience::wait(&mut self.spawn("setup", &mut command)?, STEP_TIME) {
             Ok(status) if status.success() => Ok(()),
-            _ => Err(self.failure("setup", &format!("`{shown}` failed"))),
+            Ok(_) => Err(self.failure("setup", &format!("`{shown}` failed"))),
+            Err(error) => Err(Error::environment(format!("`{shown}` did not end: {error}"))),
         }
     }
 
@@ -82,15 +117,43 @@ impl Processes {
         Err(Error::environment(format!("{name} does not stop; another user may have started it")))
     }
 
-    /// The process, if it is still the one that we started: ids are reused.
+    fn go_on(&self) -> Result<()> {
+        (self.interruption.load(SeqCst) == 0).then_some(()).ok_or(Error::environment("interrupted"))
+    }
+
+    fn record(&self, name: &str, pid: Pid) -> Result<()> {
+        let (started, folder) =
+            (start_time(pid).unwrap_or_default(), self.folder().unwrap_or_default());
+        let record =
+            |out: &mut dyn Write| writeln!(out, "{} {started} {folder}", pid.as_raw_nonzero());
+        disk::create_dir(&self.dir.join("run"), Access::Public)?;
+        Ok(disk::write(&self.pid_file(name), Access::Public, |out| record(out))?)
+    }
+
+    /// The process, if it is still the one that we started: ids are reused, and folders are copied.
     fn find(&self, name: &str) -> Option<Pid> {
         let record = fs::read_to_string(self.pid_file(name)).ok()?;
-        let (pid, started) = record.trim().split_once(' ')?;
-        let pid = Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)?;
-        (start_time(pid)? == started).then_some(pid)
+        let mut fields = record.split_whitespace();
+        let (number, started) = (fields.next()?.parse::<u32>().ok()?, fields.next()?);
+        let pid = Pid::from_raw(number.try_into().ok()?)?;
+        let is_ours = match fields.next() {
+            Some(folder) => folder == self.folder()?,
+            // The first release's record names no folder.
+            None => match fs::read_link(format!("/proc/{number}/cwd")) {
+                Ok(workplace) => workplace.starts_with(self.dir.canonicalize().ok()?),
+                Err(_) => true,
+            },
+        };
+        (is_ours && start_time(pid)? == started).then_some(pid)
+    }
+
+    /// Names this folder even after it is moved, and no copy of it.
+    fn folder(&self) -> Option<String> {
+        self.dir.metadata().ok().map(|folder| format!("{}:{}", folder.dev(), folder.ino()))
     }
 
     fn spawn(&self, log: &str, command: &mut Command) -> Result<std::process::Child> {
+        self.go_on()?;
         if command.get_current_dir().is_none() {
             command.current_dir(&self.dir);
         }

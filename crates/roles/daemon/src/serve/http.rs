@@ -18,7 +18,7 @@ use encryptor::Package;
 use failure::{Code, Coded, Kind};
 use protocol::function::{Call, MAX_ARGUMENTS, MAX_STREAM, Order};
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::Error;
 use crate::functions::{self, Pool};
@@ -36,12 +36,16 @@ struct Endpoint {
     /// The daemon re-encrypts what lies here.
     packages: PathBuf,
     requests: Arc<Semaphore>,
+    /// Calls wait for one of these, where they hold no thread, and are dropped with their caller.
+    calls: Arc<Semaphore>,
 }
 
 struct Rejection(StatusCode, Code, String);
 
 pub fn routes(pool: Arc<Pool>, packages: PathBuf) -> Router {
-    let endpoint = Endpoint { pool, packages, requests: Semaphore::new(MAX_REQUESTS).into() };
+    let calls = Semaphore::new(functions::capacity()).into();
+    let endpoint =
+        Endpoint { pool, packages, requests: Semaphore::new(MAX_REQUESTS).into(), calls };
     Router::new()
         .route("/v1/functions", post(upload))
         .route("/v1/functions/{id}", delete(remove))
@@ -107,11 +111,15 @@ async fn invoke(
     let path = endpoint.path(&id)?;
     let (permit, body) = endpoint.admit(&headers, body, MAX_STREAM + 2 * MAX_ARGUMENTS).await?;
     let (order, tenant) = order(query, body.into())?;
+    let turn = Arc::clone(&endpoint.calls).acquire_owned().await;
+    // This handler is dropped when its caller hangs up, and `_here` with it.
+    let (caller, _here) = oneshot::channel::<()>();
     blocking(permit, move || {
+        let _turn = turn;
         path.metadata().map_err(missing)?;
         let is_plain = matches!(order, Order::Plain(_));
-        let mut answer =
-            endpoint.pool.invoke(disk::read(&path, Package::MAX_FUNCTION)?, order, tenant)?;
+        let package = disk::read(&path, Package::MAX_FUNCTION)?;
+        let mut answer = endpoint.pool.invoke(package, order, tenant, || !caller.is_closed())?;
         if is_plain {
             let outcome = launch::function::plain_outcome(&answer)?;
             outcome.fault.map_or(Ok(()), |fault| Err(launch::Error::Function(fault)))?;
@@ -206,7 +214,7 @@ impl Endpoint {
     }
 }
 
-/// The work keeps its place even if the caller hangs up.
+/// Work that has started keeps its place even if the caller hangs up.
 async fn blocking(
     permit: OwnedSemaphorePermit,
     work: impl FnOnce() -> Result<Response, Rejection> + Send + 'static,

@@ -6,11 +6,17 @@ use std::os::unix::fs::{PermissionsExt, lchown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use format::Version;
+use launch::request::STILL_WORKING;
 use nix::unistd::Group;
 use rustix::fs::{Mode, fchmod};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
 use tpm_device::with_short_path;
 
 use crate::{Error, Result};
@@ -19,16 +25,33 @@ use crate::{Error, Result};
 const PATIENCE: Duration = Duration::from_secs(120);
 const CROWDED_PATIENCE: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_secs(1);
+/// A caller who waits hears from us this often.
+const PULSE: Duration = Duration::from_secs(2);
 
 /// How many callers a socket serves at once.
-pub struct Places {
+struct Places {
     count: usize,
     taken: AtomicUsize,
 }
 
+/// A connection, as the thread that sends pulses shares it.
+struct Line {
+    stream: UnixStream,
+    phase: Mutex<Phase>,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// It has no place yet, so its request is unread.
+    Queued(Instant),
+    Working(Instant, Version),
+    /// A message is on its way, which no pulse may break into.
+    Talking,
+}
+
 /// A connection that holds one of the places.
 pub struct Caller<'a> {
-    stream: UnixStream,
+    line: Arc<Line>,
     places: &'a Places,
     since: Instant,
 }
@@ -67,24 +90,101 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-impl Places {
-    pub fn new(count: usize) -> Self {
-        Self { count, taken: AtomicUsize::new(0) }
+/// Has `attend` serve `count` callers at once, while `waiting` more are kept waiting. Any others
+/// stay in the socket's queue. All threads start now, so callers cannot add to them.
+pub fn serve(
+    listener: UnixListener,
+    count: usize,
+    waiting: usize,
+    attend: impl Fn(Caller) + Send + Sync + 'static,
+) -> io::Result<()> {
+    let (arrive, arrived) = mpsc::sync_channel(waiting);
+    let shared = Arc::new((Mutex::new(arrived), Places { count, taken: 0.into() }, attend));
+    for _ in 0..count {
+        let shared = Arc::clone(&shared);
+        thread::Builder::new().spawn(move || {
+            let (arrived, places, attend) = &*shared;
+            let next = || arrived.lock().unwrap().recv().ok();
+            std::iter::from_fn(next).flat_map(|line| Caller::new(line, places)).for_each(attend);
+        })?;
+    }
+    let (watch, watched) = mpsc::channel::<Weak<Line>>();
+    thread::Builder::new().spawn(move || {
+        let mut lines = Vec::new();
+        loop {
+            thread::sleep(TICK);
+            lines.extend(watched.try_iter());
+            lines.retain(|line| line.upgrade().inspect(|line| line.pulse()).is_some());
+        }
+    })?;
+    thread::Builder::new().spawn(move || {
+        for stream in patience::callers(listener.incoming()) {
+            let line = Arc::new(Line { stream, phase: Phase::Queued(Instant::now()).into() });
+            let _ = watch.send(Arc::downgrade(&line));
+            let _ = arrive.send(line);
+        }
+    })?;
+    Ok(())
+}
+
+impl Line {
+    /// Tells a caller who has waited a while that the daemon is alive, if its version has a way.
+    fn pulse(&self) {
+        let mut phase = self.phase.lock().unwrap();
+        let (since, version) = match &mut *phase {
+            Phase::Queued(since) => (since, self.unread_version()),
+            Phase::Working(since, version) => (since, Some(*version)),
+            Phase::Talking => return,
+        };
+        if since.elapsed() >= PULSE && version.is_some_and(|version| version.0 > 1) {
+            *since = Instant::now();
+            let _ = self.send_now(&STILL_WORKING);
+        }
+    }
+
+    /// It follows the frame's length.
+    fn unread_version(&self) -> Option<Version> {
+        let mut start = [0; 5];
+        let peeked = net::recv(&self.stream, &mut start, RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        (peeked.ok()?.0 == start.len()).then_some(Version(start[4]))
+    }
+
+    fn send_now(&self, bytes: &[u8]) -> rustix::io::Result<usize> {
+        net::send(&self.stream, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+    }
+
+    fn enter(&self, phase: Phase) {
+        *self.phase.lock().unwrap() = phase;
     }
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(stream: UnixStream, places: &'a Places) -> io::Result<Self> {
-        stream.set_read_timeout(Some(TICK))?;
-        stream.set_write_timeout(Some(TICK))?;
+    fn new(line: Arc<Line>, places: &'a Places) -> io::Result<Self> {
+        line.stream.set_read_timeout(Some(TICK))?;
+        line.stream.set_write_timeout(Some(TICK))?;
         places.taken.fetch_add(1, Relaxed);
-        Ok(Self { stream, places, since: Instant::now() })
+        Ok(Self { line, places, since: Instant::now() })
     }
 
     /// Starts the time for one whole message, so that sending slowly gains nothing.
     pub fn next_message(&mut self) -> &mut Self {
+        self.line.enter(Phase::Talking);
         self.since = Instant::now();
         self
+    }
+
+    /// Sends pulses until the reply.
+    pub fn keep_waiting(&self, version: Version) {
+        self.line.enter(Phase::Working(Instant::now(), version));
+    }
+
+    pub fn reply(&mut self, body: &[u8]) -> io::Result<()> {
+        self.next_message().write_all(&[&(body.len() as u32).to_be_bytes()[..], body].concat())
+    }
+
+    /// Whether a reply could still reach it. One that has only stopped sending is still there.
+    pub fn is_there(&self) -> bool {
+        self.line.send_now(&[]) != Err(rustix::io::Errno::PIPE)
     }
 
     fn patiently(&self, mut step: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
@@ -101,13 +201,13 @@ impl<'a> Caller<'a> {
 
 impl Read for Caller<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.patiently(|| (&self.stream).read(buffer))
+        self.patiently(|| (&self.line.stream).read(buffer))
     }
 }
 
 impl Write for Caller<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|| (&self.stream).write(bytes))
+        self.patiently(|| (&self.line.stream).write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
