@@ -270,8 +270,9 @@ fn queued_calls_are_dropped_when_their_callers_go() {
     assert_eq!(first_line(send(&http, &call("nothing"))), "HTTP/1.1 200 OK");
     sandbox.run("function invoke module.pkg --host machine-1 --export nothing").ok();
     let text = http_get(&metrics, "/metrics");
-    let ran = text.lines().find_map(|line| line.split_once(r#""invoke",outcome="failed"} "#));
-    assert!(ran.unwrap().1.parse::<usize>().unwrap() <= 2 * cores, "{text}");
+    let ran = text.lines().find_map(|line| line.split_once(r#""invoke",outcome="done"} "#));
+    // Those that had started, and the last two.
+    assert!(ran.unwrap().1.parse::<usize>().unwrap() <= 2 * cores + 2, "{text}");
 }
 
 #[test]
