@@ -40,3 +40,4 @@ mod stub;
 mod surnames;
 mod thief;
 mod versions;
+mod waits;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 use failure::{Code, Kind};
 use indicatif::ProgressBar;
+use patience::log::Log;
 use protocol::Silicon;
 use serde::Serialize;
 use serde_json::Value;
@@ -74,7 +75,11 @@ pub fn refuse_terminal() -> Result<()> {
 
 /// Prints a message, less what may be a secret.
 pub fn tell(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{}", failure::conceal(&text.to_string()));
+    let text = failure::conceal(&text.to_string());
+    match Log::started() {
+        Some(log) => log.say(&anstream::adapter::strip_str(&text).to_string()),
+        None => drop(writeln!(anstream::stderr(), "{text}")),
+    }
 }
 
 /// Prints why a command failed.
@@ -116,6 +121,8 @@ pub fn start_log() {
             write!(out, "{field}=")?;
         }
         let text = plain(&format!("{value:?}"));
+        // The other fields are names and numbers of our own.
+        let text = if field.name() == "message" { failure::conceal(&text) } else { text };
         out.write_str(&text)?;
         match advice(Code::named(&text, Kind::Environment)) {
             advice if field.name() == "code" && !advice.is_empty() => {
@@ -125,8 +132,8 @@ pub fn start_log() {
         }
     });
     let log = tracing_subscriber::fmt().fmt_fields(fields.delimited(" ")).with_target(false);
-    // Reporting that stderr is full or closed, on stderr, would panic.
-    log.with_writer(io::stderr).log_internal_errors(false).init();
+    let writer = Log::start();
+    log.with_writer(move || writer).init();
 }
 
 /// Named values, to print as a table or as a JSON object.

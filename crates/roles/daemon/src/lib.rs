@@ -25,7 +25,7 @@ mod timekeeper;
 mod upkeep;
 
 pub use answer::ask;
-pub use carrier::{Carrier, connect};
+pub use carrier::{Carrier, connect, probe_server, probe_signer};
 pub use error::{Error, Result};
 pub use init::init;
 pub use machine::Machine;
