@@ -216,7 +216,7 @@ impl Registry {
     }
 
     pub async fn revoke(&self, cpu: CpuId) -> Result<()> {
-        Ok(self.0.revoke(cpu).await?)
+        Ok(self.0.revoke(cpu).await.map(drop)?)
     }
 
     pub async fn set_level(&self, svn: Svn, level: Firmware, reassign: bool) -> Result<()> {
@@ -224,6 +224,6 @@ impl Registry {
     }
 
     pub async fn retire(&self, level: Firmware) -> Result<()> {
-        Ok(self.0.retire(level).await?)
+        Ok(self.0.retire(level).await.map(drop)?)
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod channel;
+mod erase;
 mod exchange;
 mod limits;
 mod listen;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use clock::Clock;
 use manufacturer::{Folder, Keys, Registry};
 use protocol::{Manufacturer, Silicon};
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use crate::Error;
 use limits::Rate;
@@ -24,7 +25,8 @@ pub use channel::tls;
 /// What every connection shares. None of it need outlive the process.
 struct Service {
     manufacturer: Manufacturer,
-    keys: Keys,
+    /// Written only to forget the epochs that have ended.
+    keys: RwLock<Keys>,
     registry: Registry,
     clock: Arc<dyn Clock>,
     rate: Rate,
@@ -49,18 +51,31 @@ pub fn run(dir: &Path, clock: Arc<dyn Clock>) -> Result<(), Error> {
     if folder.manufacturer.silicon == Silicon::Emulated {
         tracing::warn!("{}", documents::EMULATED_NOTICE);
     }
+    if !keys.is_strict() {
+        tracing::warn!(
+            "these keys take any row of the registry, even one that a stolen server has written. \
+             To upgrade, run `bellerophon manufacturer vouch` on the master, and delegate again"
+        );
+    } else if !keys.is_master() && keys.pass().is_none() {
+        tracing::warn!("this delegation has the manufacturer's own TLS key, which never expires");
+    }
     tokio::runtime::Runtime::new().map_err(Error::System)?.block_on(async {
         let registry = folder.registry().await?;
-        let Folder { manufacturer, settings, .. } = folder;
-        let service = Service {
+        let (Folder { manufacturer, settings, .. }, is_master) = (folder.clone(), keys.is_master());
+        let service = Arc::new(Service {
             metrics: Metrics::new(keys.end().map(|end| manufacturer.schedule.start(end))),
             rate: Rate::new(settings.requests_per_minute),
             cores: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
             manufacturer,
-            keys,
+            keys: keys.into(),
             registry,
             clock,
-        };
-        listen::run(service.into(), &settings).await
+        });
+        if !is_master {
+            let service = Arc::downgrade(&service);
+            let erasing = std::thread::Builder::new().spawn(move || erase::run(&service, &folder));
+            erasing.map_err(Error::System)?;
+        }
+        listen::run(service, &settings).await
     })
 }

@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod control;
+mod database;
 mod doctor;
 mod emulator;
 mod enrolment;
@@ -34,6 +35,7 @@ mod samples;
 mod sealing;
 mod secrecy;
 mod soak;
+mod stolen_server;
 mod stub;
 mod surnames;
 mod thief;

@@ -24,9 +24,8 @@ fn assert_newer(sandbox: &Sandbox, file: &str, newer: &[u8], format: &str, comma
     sandbox.write(file, newer);
     for words in commands {
         println!("{format} in {file}: {words}");
-        sandbox
-            .run(words)
-            .fails(2, &format!("{file} was made by a newer Bellerophon ({format}, version 2;"));
+        let said = format!("{file} was made by a newer Bellerophon ({format}, version ");
+        sandbox.run(words).fails(2, &said);
         assert!(sandbox.read(file) == newer);
     }
     sandbox.write(file, stored);
@@ -65,7 +64,7 @@ fn each_binary_format_knows_a_newer_version() {
     let before = keystore();
     for (file, at, format, commands) in cases {
         let mut newer = sandbox.read(file);
-        newer[at] += 1;
+        newer[at] = format.latest.0 + 1;
         assert_newer(&sandbox, file, &newer, format.name, commands);
     }
     assert!(keystore() == before);

@@ -2,7 +2,7 @@
 
 use keystore::{SealKey, Writer};
 use protocol::enclave::{Call, Description, File, Host};
-use protocol::provisioning::{Hello, Offer, SERVER_KEY, Statement};
+use protocol::provisioning::{Hello, Offer, Statement};
 use protocol::{Bytes, Major, PoolName, Provider, Refusal, scram};
 use runtime::Outside;
 
@@ -18,18 +18,21 @@ pub fn provision(
     major: Major,
     receipt_enclave: Option<Bytes<32>>,
 ) -> Result<Writer<Outside>, Refusal> {
-    let server_key = sdk::secret(SERVER_KEY).ok_or(Refusal::UntrustedServer)?;
-    let mut server = Server::connect(server_key.expose())?;
+    let mut server = Server::connect()?;
 
     let nonce = Bytes(protocol::random::<16>()?).to_string();
     let (client, scram) = scram::Client::start(&cpu.to_string(), &nonce, Some(server.binding()?));
     let hello = Hello { cpu, svn, provider, pool, major, receipt_enclave, scram };
     let challenge: String = server.ask(&hello)?;
+    // Before the proof: with the verifier, one proof is enough to pose as this CPU.
+    trust_if(server.terms.as_ref().is_none_or(|terms| terms.cover(major)))?;
     let password = provisioning_key(svn)?.password();
     let (expected, proof) =
         client.prove(&*password, &challenge).map_err(|_| Refusal::UntrustedServer)?;
     let offer: Offer = server.ask(&proof)?;
     expected.verify(&offer.scram).map_err(|_| Refusal::UntrustedServer)?;
+    trust_if(server.terms.as_ref().is_none_or(|it| it.manufacturer == offer.manufacturer.id()))?;
+    trust_if(offer.is_timely(major))?;
 
     let statement = Statement::new(&hello, &offer, &server.binding()?);
     let approval = Outside.call(Call::Sign(statement.clone()))?;
@@ -40,4 +43,8 @@ pub fn provision(
     // host does not ask for this epoch again.
     Outside.call(Call::Store(File::receipt_key(major), receipt_key))?;
     keystore.install(major, tree)
+}
+
+fn trust_if(holds: bool) -> Result<(), Refusal> {
+    holds.then_some(()).ok_or(Refusal::UntrustedServer)
 }

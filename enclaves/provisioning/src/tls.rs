@@ -1,9 +1,11 @@
-//! TLS 1.3 to the one server whose key is in this enclave's measured pages.
+//! TLS 1.3 to a server whose key is in this enclave's measured pages, or has a pass from one there.
 
 use std::io::{self, Cursor, Read, Write};
 
 use protocol::enclave::{Call, Host};
-use protocol::provisioning::{Denial, EXPORTER_LABEL, WIRE};
+use protocol::provisioning::{
+    CERTIFYING_KEY, Denial, EXPORTER_LABEL, Pass, SERVER_KEY, Terms, WIRE,
+};
 use protocol::{Refusal, wire};
 use runtime::Outside;
 use rustls::{ClientConnection, Error, StreamOwned};
@@ -11,11 +13,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// A connection whose handshake is complete.
-pub struct Server(StreamOwned<ClientConnection, HostSocket>);
+pub struct Server {
+    stream: StreamOwned<ClientConnection, HostSocket>,
+    /// What its pass allows. The holder of the measured key needs none.
+    pub terms: Option<Terms>,
+}
 
 impl Server {
-    pub fn connect(key: &[u8]) -> Result<Self, Refusal> {
-        let mut connection = pinned_tls::client(key).map_err(|_| Refusal::UntrustedServer)?;
+    pub fn connect() -> Result<Self, Refusal> {
+        let mut connection = pinned_tls::client(key_of).map_err(|_| Refusal::UntrustedServer)?;
         let mut socket = HostSocket::default();
         while connection.is_handshaking() {
             connection.complete_io(&mut socket).map_err(|error| match error.downcast() {
@@ -24,21 +30,42 @@ impl Server {
                 Err(other) => broken(other),
             })?;
         }
-        Ok(Self(StreamOwned::new(connection, socket)))
+        let presented = connection.peer_certificates().and_then(<[_]>::first);
+        let terms = pass(presented.ok_or(Refusal::UntrustedServer)?).map(|pass| pass.terms);
+        Ok(Self { stream: StreamOwned::new(connection, socket), terms })
     }
 
     /// What ties a SCRAM proof to this connection.
     pub fn binding(&self) -> Result<[u8; 32], Refusal> {
-        self.0.conn.export_keying_material([0; 32], EXPORTER_LABEL, None).map_err(broken)
+        self.stream.conn.export_keying_material([0; 32], EXPORTER_LABEL, None).map_err(broken)
     }
 
     /// Sends one message, and takes the answer.
     pub fn ask<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T, Refusal> {
-        WIRE.send(&mut self.0, message).map_err(broken)?;
+        WIRE.send(&mut self.stream, message).map_err(broken)?;
         let (_, answer): (_, Result<T, Denial>) =
-            WIRE.receive(&mut self.0, wire::MAX_FRAME).map_err(broken)?;
-        answer.map_err(Refusal::Denied)
+            WIRE.receive(&mut self.stream, wire::MAX_FRAME).map_err(broken)?;
+        answer.map_err(|denial| match (denial, &self.terms) {
+            // Hosts check their clocks by this time, so a pass must not vouch for one past its end.
+            (Denial::WrongEpoch { now }, Some(terms)) if now >= terms.end() => {
+                Refusal::Denied(Denial::NotDelegated)
+            }
+            _ => Refusal::Denied(denial),
+        })
     }
+}
+
+/// The key that a server which presents these bytes must hold.
+fn key_of(presented: &[u8]) -> Option<Vec<u8>> {
+    let Some(Pass { terms, signature }) = pass(presented) else {
+        return Some(sdk::secret(SERVER_KEY)?.expose().into());
+    };
+    pinned_tls::is_signed(sdk::secret(CERTIFYING_KEY)?.expose(), &terms.to_sign(), &signature.0)
+        .then(|| terms.key.0.0.into())
+}
+
+fn pass(presented: &[u8]) -> Option<Pass> {
+    Pass::WIRE.decode(presented).ok().map(|(_, pass)| pass)
 }
 
 fn broken(error: impl ToString) -> Refusal {

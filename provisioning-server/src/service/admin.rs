@@ -21,9 +21,11 @@ pub fn routes(service: Arc<Service>) -> Router {
 
 async fn ready(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
     let present = service.manufacturer.schedule.major_at(service.clock.now());
-    let problem = if service.keys.end().is_some_and(|end| end <= present) {
+    let keys = service.keys.read().await;
+    let problem = if keys.end().is_some_and(|end| end <= present) {
         "the delegation has run out\n"
-    } else if service.registry.ping().await.is_err() {
+    } else if let Err(error) = service.registry.ping(&keys).await {
+        tracing::warn!("not ready: {error}");
         "the database does not answer\n"
     } else {
         return (StatusCode::OK, "ready\n");

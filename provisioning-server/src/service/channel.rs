@@ -1,4 +1,4 @@
-//! TLS with a raw public key (RFC 7250), and frames within limits of size and time.
+//! TLS with a raw public key (RFC 7250) or its pass, and frames within limits of size and time.
 
 use std::io;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use manufacturer::Keys;
 use p256::pkcs8::EncodePrivateKey;
-use protocol::provisioning::{Denial, EXPORTER_LABEL, WIRE};
+use protocol::provisioning::{Denial, EXPORTER_LABEL, Pass, WIRE};
 use protocol::wire::{self, Codec};
 use rustls::ServerConfig;
 use rustls::crypto::ring;
@@ -43,7 +43,8 @@ pub fn tls(keys: &Keys) -> Result<Arc<ServerConfig>, Error> {
     let key = ring::sign::any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.as_bytes()).into())
         .map_err(unusable)?;
     let public = key.public_key().ok_or_else(|| unusable("the TLS key has no public half"))?;
-    let presented = CertifiedKey::new(vec![public.to_vec().into()], Arc::clone(&key));
+    let presented = keys.pass().map_or_else(|| public.to_vec(), |pass| Pass::WIRE.encode(pass));
+    let presented = CertifiedKey::new(vec![presented.into()], Arc::clone(&key));
     #[expect(deprecated, reason = "it lacks post-quantum groups, as does the enclave")]
     let provider = ring::default_provider();
     let mut config = ServerConfig::builder_with_provider(provider.into())

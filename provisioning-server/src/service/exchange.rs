@@ -9,7 +9,7 @@ use manufacturer::{CpuRecord, Credential, Keys};
 use p256::ecdsa::signature::Verifier;
 use p256::ecdsa::{Signature, VerifyingKey};
 use protocol::enclave::Description;
-use protocol::provisioning::{Denial, Hello, Offer, SCRAM_ITERATIONS, Statement};
+use protocol::provisioning::{Denial, Hello, NEVER_ISSUED, Offer, SCRAM_ITERATIONS, Statement};
 use protocol::{Bytes, Firmware, Major, Manufacturer, Timestamp, scram, wire};
 
 use super::Service;
@@ -38,6 +38,7 @@ pub async fn attend(
     let hello: Hello = channel.receive(STEP_TIME).await?;
     let (started, mut firmware) = (Instant::now(), None::<Firmware>);
     let provision = async {
+        check_servable(service, hello.major).await?;
         let proved = authenticate(service, &mut channel, &hello).await?;
         drop(place);
         firmware = proved.cpu.level.map(|(level, _)| level);
@@ -55,9 +56,24 @@ pub async fn attend(
             return Err(error);
         }
     };
-    record(answer.as_ref().map_or_else(|denial| Outcome::Denied(*denial), |_| Outcome::Issued));
+    record(match answer {
+        Ok(_) => Outcome::Issued,
+        Err(_) if hello.major == NEVER_ISSUED => Outcome::Time,
+        Err(denial) => Outcome::Denied(denial),
+    });
     channel.send(answer).await?;
     channel.close().await
+}
+
+/// Denies at once what the enclave would give no proof for: the time, or an epoch past our pass.
+/// So asking for the time costs no query, and none of the CPU's allowance.
+async fn check_servable(service: &Service, major: Major) -> Result<(), Denial> {
+    let in_pass = service.keys.read().await.pass().is_none_or(|pass| pass.terms.cover(major));
+    if major != NEVER_ISSUED && in_pass {
+        return Ok(());
+    }
+    check_epoch(&service.manufacturer, major, service.clock.now())?;
+    Err(Denial::NotDelegated)
 }
 
 async fn authenticate(
@@ -80,7 +96,8 @@ async fn authenticate(
     let proof: String = channel.receive(STEP_TIME).await?;
 
     let machine = Description { cpu, svn };
-    let known = service.registry.cpu(&service.keys, machine).await.map_err(|error| {
+    let known = service.registry.cpu(&*service.keys.read().await, machine).await;
+    let known = known.map_err(|error| {
         tracing::error!("{error}");
         Denial::NoRegistry
     })?;
@@ -117,18 +134,19 @@ async fn grant(
     };
     let statement = Statement::new(hello, &offer, &channel.binding()?);
     require(statement.identity.calendar().is_valid(), Denial::Malformed)?;
-    require(keys.covers(&statement.identity, hello.major), Denial::NotDelegated)?;
+    require(keys.read().await.covers(&statement.identity, hello.major), Denial::NotDelegated)?;
     channel.send(Ok(offer)).await?;
     check_approval(&statement, &channel.receive::<Vec<u8>>(APPROVAL_TIME).await?)?;
 
     let _core = service.cores.acquire().await.map_err(|_| Denial::Unavailable)?;
+    let keys = keys.read().await;
     tokio::task::block_in_place(|| {
         // A pool launches nothing, so it has nothing to give a receipt for.
         let enclave = hello.receipt_enclave.filter(|_| hello.pool.is_none());
         let key = enclave
             .map(|it| keys.issue_receipt_key(manufacturer, &statement, it, hello.svn.enclave));
         let key = key.map(|key| key.as_ref().map(wire::encode).ok_or(Denial::Unavailable));
-        let tree = issue(manufacturer, keys, &statement, clock.now())?;
+        let tree = issue(manufacturer, &keys, &statement, clock.now())?;
         Ok((tree, key.transpose()?.unwrap_or_default()))
     })
 }

@@ -20,7 +20,7 @@ const SPARE_DESCRIPTORS: u64 = 64;
 const BACKLOG: u32 = 4096;
 
 pub async fn run(service: Arc<Service>, settings: &Settings) -> Result<(), Error> {
-    let tls = TlsAcceptor::from(tls(&service.keys)?);
+    let tls = TlsAcceptor::from(tls(&*service.keys.read().await)?);
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
     let admin =

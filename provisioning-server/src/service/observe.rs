@@ -15,6 +15,8 @@ use protocol::{Firmware, Timestamp};
 #[derive(Clone, Copy)]
 pub enum Outcome {
     Issued,
+    /// The machine asked only for the time.
+    Time,
     Denied(Denial),
     /// The machine went away, was too slow, or sent what does not parse.
     BrokenOff,
@@ -26,6 +28,7 @@ pub struct Metrics {
     seconds: Histogram,
     pub connections: Gauge,
     pub evictions: Counter,
+    pub erasure_failing: Gauge,
 }
 
 impl Metrics {
@@ -46,6 +49,7 @@ impl Metrics {
             "Unproved connections that were closed to make room",
             evictions.clone(),
         );
+        let erasure_failing: Gauge = Gauge::default();
         if let Some(end) = grant_end {
             let gauge: Gauge = Gauge::default();
             gauge.set(end.0.try_into().unwrap_or(i64::MAX));
@@ -54,8 +58,13 @@ impl Metrics {
                 "When this server's delegation runs out",
                 gauge,
             );
+            registry.register(
+                "erasure_failing",
+                "1 while the keys of ended epochs cannot be erased from the folder",
+                erasure_failing.clone(),
+            );
         }
-        Self { registry, requests, seconds, connections, evictions }
+        Self { registry, requests, seconds, connections, evictions, erasure_failing }
     }
 
     /// Until a proof has passed, `hello` is only what the caller claims.
@@ -96,6 +105,7 @@ impl Outcome {
     fn name(self) -> &'static str {
         match self {
             Self::Issued => "issued",
+            Self::Time => "time",
             Self::BrokenOff => "broken_off",
             Self::Denied(Denial::Malformed) => "malformed",
             Self::Denied(Denial::NotProved) => "not_proved",

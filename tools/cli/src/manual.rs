@@ -54,6 +54,7 @@ manufacturer enrol enrolments --dir master --roots tpm-roots.pem
 manufacturer firmware 1 --like enrolment.toml --dir master
 manufacturer firmware 1 --retire --dir master
 manufacturer revoke card.toml --dir server
+manufacturer vouch --dir master
 manufacturer serve --dir server
 completions bash
 manual --man man1";

@@ -32,6 +32,8 @@ pub enum Command {
     Firmware(machines::Level),
     /// Issue no more keys to a CPU
     Revoke(machines::Revoke),
+    /// Upgrade a first release's registry: sign its entries, and take no unsigned one from then on
+    Vouch(machines::Vouch),
     /// Run the provisioning server, as `bellerophon-provisioning-server` does
     Serve(DirOption),
 }
@@ -55,6 +57,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Enrol(arguments) => arguments.run(),
         Command::Firmware(arguments) => arguments.run(),
         Command::Revoke(arguments) => arguments.run(),
+        Command::Vouch(arguments) => arguments.run(),
         Command::Serve(folder) => Ok(server::run(&folder.dir, crate::clock())?),
     }
 }

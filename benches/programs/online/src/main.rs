@@ -20,7 +20,8 @@ fn main() -> io::Result<()> {
 /// Three round trips, the fewest that TCP and TLS allow: the TLS exporter is the challenge.
 fn ask(verifier: &str, key: &[u8]) -> io::Result<Vec<u8>> {
     let mut socket = TcpStream::connect(verifier)?;
-    let mut tls = pinned_tls::client(key).map_err(io::Error::other)?;
+    let key = key.to_vec();
+    let mut tls = pinned_tls::client(move |_| Some(key.clone())).map_err(io::Error::other)?;
     while tls.is_handshaking() {
         tls.complete_io(&mut socket)?;
     }

@@ -9,7 +9,7 @@ use documents::Published;
 use image::{Claims, Program, SignedImage, SigningKey, Sizes, stored};
 use protocol::enrolment::ENROLMENT_KEY;
 use protocol::function;
-use protocol::provisioning::SERVER_KEY;
+use protocol::provisioning::{CERTIFYING_KEY, SERVER_KEY};
 use serde::Deserialize;
 use sgx_isa::AttributesFlags;
 
@@ -41,6 +41,25 @@ impl Folder {
     /// Developers pack functions for exactly one function enclave, so the public file is
     /// rewritten to name this one.
     pub fn sign_enclaves(&self, output: &Path, isvsvn: Option<u16>) -> Result<u16> {
+        self.sign_trusting(output, isvsvn, &[(SERVER_KEY, &self.manufacturer.server_key.0.0)])
+    }
+
+    /// As [`Self::sign_enclaves`], but these talk only to a server with a TLS key of its own:
+    /// not to one with the manufacturer's, which a thief may have.
+    pub fn sign_enclaves_refusing_shared_tls_key(
+        &self,
+        output: &Path,
+        isvsvn: Option<u16>,
+    ) -> Result<u16> {
+        self.sign_trusting(output, isvsvn, &[])
+    }
+
+    fn sign_trusting(
+        &self,
+        output: &Path,
+        isvsvn: Option<u16>,
+        server_key: &[(&str, &[u8])],
+    ) -> Result<u16> {
         let mut plan: Plan =
             toml::from_str(PLAN).map_err(|error| Error::BadSettings(error.to_string()))?;
         plan.version = isvsvn.unwrap_or(plan.version);
@@ -51,10 +70,11 @@ impl Folder {
             disk::write(&stored::path(output, name), Access::Public, |out| signed.write(out))
         };
 
-        let measured = sdk::table::encode(&[
-            (SERVER_KEY, &self.manufacturer.server_key.0.0),
+        let always: [(&str, &[u8]); 2] = [
             (ENROLMENT_KEY, &enrolment_key.0.0),
-        ]);
+            (CERTIFYING_KEY, &self.manufacturer.certifying_key.0.0),
+        ];
+        let measured = sdk::table::encode(&[server_key, &always].concat());
         for (name, elf) in images::ARCHITECTURAL {
             write(name, &plan.sign(name, elf, measured.clone(), &signer, protocol::PRODUCT)?)?;
         }

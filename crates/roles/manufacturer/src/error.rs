@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use failure::{Code, Coded};
 use format::Unreadable;
-use protocol::CpuId;
+use protocol::{CpuId, Firmware};
 
 use crate::Uncertified;
 
@@ -41,6 +41,8 @@ pub enum Error {
     ForeignVault,
     #[error("the TPM does not give up the server's key: {0}")]
     VaultLocked(tpm::Error),
+    #[error("another process has held the keys in {} for 30 s", .0.display())]
+    VaultBusy(PathBuf),
     #[error("the manufacturer's keys are damaged; restore them from a backup")]
     DamagedKeys,
     #[error("the key in {} does not have 64 hex digits", .0.display())]
@@ -73,14 +75,32 @@ pub enum Error {
     ForgedEnrolment(PathBuf),
     #[error("CPU {0} is enrolled with another TPM")]
     OtherTpm(CpuId),
+    #[error(
+        "CPU {0} is enrolled with another verifier for that firmware, so one of the two is false"
+    )]
+    OtherVerifier(CpuId),
     #[error("CPU {0} is not in the registry")]
     UnknownCpu(CpuId),
     #[error("that firmware already has another level")]
     LevelTaken,
+    #[error("no firmware has level {} in this registry, so nothing was retired", .0.0)]
+    UnknownLevel(Firmware),
     #[error("the database must be a postgres:// URL, or the path of an SQLite file")]
     UnsupportedDatabase,
     #[error("the registry's database failed: {0}. Check that it is running and reachable")]
     Database(String),
+    #[error("the registry's database failed: {0}")]
+    DatabaseRefused(String),
+    #[error("the registry's database did not answer within {0} s")]
+    DatabaseSilent(u64),
+    // Neither quotes the setting, which may hold a password.
+    #[error("the database's URL is malformed; percent-encode any / ? # or @ in its password")]
+    BadDatabaseUrl,
+    #[error(
+        "the `database` setting names an SQLite file that does not exist; a relative path starts \
+         at the folder. For a new registry, make an empty file there"
+    )]
+    NoDatabaseFile,
 
     #[error(transparent)]
     Tpm(tpm::Error),
@@ -111,6 +131,8 @@ impl Coded for Error {
             Self::BadSettings(_) | Self::NotANumber { .. } | Self::UnsupportedDatabase => {
                 Code::Usage
             }
+            Self::NoDatabaseFile => Code::BadPath,
+            Self::VaultBusy(_) => Code::Busy,
             Self::WouldReplaceKeys(_)
             | Self::WouldReplaceVault(_)
             | Self::WouldReplaceRecoveryKey => Code::AlreadyExists,
@@ -130,7 +152,12 @@ impl Coded for Error {
             Self::OtherTpm(_) => Code::OtherTpm,
             Self::UnknownCpu(_) => Code::UnknownCpu,
             Self::LevelTaken => Code::LevelTaken,
-            Self::Database(_) => Code::Database,
+            Self::UnknownLevel(_) => Code::UnknownLevel,
+            Self::OtherVerifier(_) => Code::OtherVerifier,
+            Self::Database(_)
+            | Self::DatabaseRefused(_)
+            | Self::DatabaseSilent(_)
+            | Self::BadDatabaseUrl => Code::Database,
             Self::VaultLocked(_) | Self::Tpm(_) => Code::Tpm,
             Self::Hibe(_) | Self::NoRandomness | Self::CoreDumps(_) => Code::Environment,
         }

@@ -4,13 +4,11 @@ use std::path::{Path, PathBuf};
 
 use disk::{Access, Document, FileKind};
 use documents::Published;
-use protocol::{Manufacturer, Schedule, Silicon};
+use protocol::{Major, Manufacturer, Schedule, Silicon};
 
 use crate::keys::bundle;
-use crate::keys::vault::Vault;
-use crate::{Error, Keys, Registry, Result, Settings};
-
-const VAULT: &str = "keys.sealed";
+use crate::keys::vault::{FILE as VAULT, Vault};
+use crate::{Error, Keys, Registry, Result, Settings, database};
 
 /// A manufacturer's private folder, or that of a server with a delegation.
 #[derive(Clone)]
@@ -36,12 +34,17 @@ impl Folder {
         settings: Settings,
     ) -> Result<Self> {
         let (manufacturer, keys) = Keys::generate(silicon, schedule)?;
+        if !dir.join(VAULT).exists() {
+            disk::create_dir(dir, Access::Private)?;
+            database::create_file(&settings.database, dir)?;
+        }
         Self::install(dir, manufacturer, &keys, settings)
     }
 
     /// Puts a backup or delegation under this machine's TPM.
     ///
-    /// In a folder that holds a delegation of the same manufacturer, it replaces just that.
+    /// In a folder that holds a delegation of the same manufacturer, it replaces just that, and
+    /// no copy of the old one opens afterwards.
     pub fn restore(
         dir: &Path,
         bundle: &Path,
@@ -57,8 +60,7 @@ impl Folder {
         if folder.manufacturer != manufacturer || keys.is_master() || folder.keys()?.is_master() {
             return Err(Error::WouldReplaceKeys(dir.into()));
         }
-        let file = Vault::read(&path)?.fill(&folder.tpm(), &manufacturer, &keys)?;
-        disk::write(&path, Access::Private, |out| out.write_all(&file))?;
+        Vault::to_write(&folder)?.replace(&keys)?;
         Ok(folder)
     }
 
@@ -74,7 +76,30 @@ impl Folder {
 
     /// The secrets, from the TPM.
     pub fn keys(&self) -> Result<Keys> {
-        Vault::read(&self.dir.join(VAULT))?.open(&self.tpm(), &self.manufacturer)
+        Vault::to_read(self)?.keys()
+    }
+
+    /// Erases a delegation's keys for the epochs before `present`, from every copy of this folder,
+    /// and says whether it had any. It also finishes an erasure that was cut off.
+    pub fn erase_before(&self, present: Major) -> Result<bool> {
+        let vault = Vault::to_write(self)?;
+        let mut keys = vault.keys()?;
+        let had_any = keys.forget_before(present);
+        if had_any { vault.replace(&keys) } else { vault.erase_retired() }?;
+        Ok(had_any)
+    }
+
+    /// Vouches for all that `registry` holds, and makes this master strict. Returns how many
+    /// entries had no voucher.
+    ///
+    /// An entry that a thief has planted is vouched for like any other.
+    pub async fn vouch(&self, registry: &Registry) -> Result<u64> {
+        let keys = self.keys()?;
+        let count = registry.vouch(&keys).await?;
+        if !keys.is_strict() {
+            Vault::to_write(self)?.refill(&keys.into_strict())?;
+        }
+        Ok(count)
     }
 
     /// Writes `keys`, with the public parameters, for [`Self::restore`].
@@ -89,9 +114,9 @@ impl Folder {
         bundle::write(bundle, recovery_key, &self.manufacturer, keys)
     }
 
-    /// Connects to the registry, and brings its schema up to date.
+    /// Connects to the registry, and brings its schema up to date if it is behind.
     pub async fn registry(&self) -> Result<Registry> {
-        Registry::connect(&self.settings.database, &self.dir).await
+        Registry::connect(&self.settings.database, &self.dir, &self.manufacturer).await
     }
 
     /// The vault is written last, so a folder without one can be tried again.
@@ -107,7 +132,7 @@ impl Folder {
         }
         disk::create_dir(dir, Access::Private)?;
         let folder = Self { dir: dir.into(), manufacturer, settings };
-        let file = Vault::new(&folder.tpm())?.fill(&folder.tpm(), &folder.manufacturer, keys)?;
+        let file = Vault::first_file(&folder, keys)?;
         folder.settings.save(&dir.join(Settings::FILE))?;
         Published::new(folder.manufacturer.clone(), Vec::new())
             .save(&dir.join(Self::PUBLIC_FILE))?;
@@ -115,7 +140,7 @@ impl Folder {
         Ok(folder)
     }
 
-    fn tpm(&self) -> PathBuf {
+    pub(crate) fn tpm(&self) -> PathBuf {
         self.dir.join(&self.settings.tpm)
     }
 }

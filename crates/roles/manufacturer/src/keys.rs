@@ -6,18 +6,22 @@ pub(crate) mod vault;
 use std::ops::Range;
 
 use disk::Secret;
+use format::Version;
 use hibe::{Key, MasterKey};
 use image::SigningKey;
 use p256::SecretKey;
+use p256::ecdsa::Signature;
+use p256::ecdsa::signature::Signer;
 use p256::elliptic_curve::Generate;
 use p256::elliptic_curve::sec1::ToSec1Point;
+use protocol::provisioning::{Pass, Terms};
 use protocol::{
     Bytes, Firmware, Identity, Major, Manufacturer, Provider, PublicKey, Schedule, Silicon, Target,
 };
 use receipt::{Certificate, Warrant};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
+use zeroize::{Zeroize, Zeroizing};
 
 use crate::{Error, Result};
 
@@ -29,21 +33,30 @@ const MAX_GRANTS: usize = 10_000;
 pub struct Keys {
     authority: Authority,
     tls: Zeroizing<[u8; 32]>,
-    /// Certifies receipt keys. The manufacturer's is the root, and each delegation has its own.
+    /// Certifies receipt keys. The manufacturer's is the root, and also signs passes and vouchers.
+    /// Each delegation has its own.
     certifying: Zeroizing<[u8; 32]>,
     /// Encrypts the registry's root keys and verifiers.
     pub(crate) registry: Zeroizing<[u8; 32]>,
 }
 
+/// Strict keys take from the registry only what the master has vouched for. That is kept here,
+/// and not in the registry, so that whoever can write to the database cannot undo it.
 #[derive(Serialize, Deserialize)]
 enum Authority {
-    Master {
-        hibe: MasterKey,
-        enclave_signing_pem: Secret,
-        function_signing_pem: Secret,
-        enrolment: Zeroizing<[u8; 32]>,
-    },
+    Master(Master),
     Delegated(Vec<Grant>),
+    StrictMaster(Master),
+    /// Without a pass, the TLS key is the manufacturer's own.
+    StrictDelegated(Vec<Grant>, Option<Pass>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Master {
+    hibe: MasterKey,
+    enclave_signing_pem: Secret,
+    function_signing_pem: Secret,
+    enrolment: Zeroizing<[u8; 32]>,
 }
 
 /// The key of one provider, firmware level and epoch, with the target's slot left open.
@@ -78,12 +91,12 @@ impl Keys {
         let function_mrsigner = Bytes(function_signer.mrsigner());
         let function_signing_pem = Secret::new(function_signer.to_pem().as_bytes().into());
         let keys = Self {
-            authority: Authority::Master {
+            authority: Authority::StrictMaster(Master {
                 hibe,
                 enclave_signing_pem,
                 function_signing_pem,
                 enrolment: bytes(enrolment),
-            },
+            }),
             tls: bytes(tls),
             certifying: bytes(certifying),
             registry: bytes(SecretKey::generate()),
@@ -104,23 +117,38 @@ impl Keys {
 
     /// Whether these are the manufacturer's own, not a delegation.
     pub fn is_master(&self) -> bool {
-        matches!(self.authority, Authority::Master { .. })
+        self.master().is_ok()
+    }
+
+    /// Whether these take from the registry only what the master has vouched for.
+    ///
+    /// Those of a manufacturer from the first release do not, until [`crate::Folder::vouch`].
+    pub fn is_strict(&self) -> bool {
+        matches!(self.authority, Authority::StrictMaster(_) | Authority::StrictDelegated(..))
+    }
+
+    pub(crate) fn into_strict(self) -> Self {
+        match self.authority {
+            Authority::Master(master) => {
+                Self { authority: Authority::StrictMaster(master), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The lowest version of a vault or bundle that holds these, so that older servers can read it.
+    pub(crate) fn version(&self) -> Version {
+        Version(if self.is_strict() { 2 } else { 1 })
     }
 
     /// The key that signs the manufacturer's enclaves, and nothing else.
     pub fn enclave_signer(&self) -> Result<SigningKey> {
-        let Authority::Master { enclave_signing_pem, .. } = &self.authority else {
-            return Err(Error::NeedsMaster);
-        };
-        signing_key(enclave_signing_pem)
+        signing_key(&self.master()?.enclave_signing_pem)
     }
 
     /// The key that signs the function enclave, which runs anyone's code.
     pub fn function_signer(&self) -> Result<SigningKey> {
-        let Authority::Master { function_signing_pem, .. } = &self.authority else {
-            return Err(Error::NeedsMaster);
-        };
-        signing_key(function_signing_pem)
+        signing_key(&self.master()?.function_signing_pem)
     }
 
     /// What the provisioning enclave encrypts its verifier to.
@@ -129,10 +157,7 @@ impl Keys {
     }
 
     pub(crate) fn enrolment(&self) -> Result<SecretKey> {
-        let Authority::Master { enrolment, .. } = &self.authority else {
-            return Err(Error::NeedsMaster);
-        };
-        SecretKey::from_slice(&**enrolment).map_err(|_| Error::DamagedKeys)
+        SecretKey::from_slice(&*self.master()?.enrolment).map_err(|_| Error::DamagedKeys)
     }
 
     /// What a server proves itself to the provisioning enclave with.
@@ -140,11 +165,42 @@ impl Keys {
         SecretKey::from_slice(&*self.tls).map_err(|_| Error::DamagedKeys)
     }
 
+    /// What vouches for [`Self::tls_key`], unless that is the manufacturer's own.
+    pub fn pass(&self) -> Option<&Pass> {
+        let Authority::StrictDelegated(_, pass) = &self.authority else { return None };
+        pass.as_ref()
+    }
+
+    /// Signs as the manufacturer, which no delegation can.
+    pub(crate) fn sign(&self, text: &[u8]) -> Result<Bytes<64>> {
+        self.master()?;
+        let signature: Signature = self.certifier().ok_or(Error::DamagedKeys)?.sign(text);
+        Ok(Bytes(signature.to_bytes().into()))
+    }
+
     /// Keys that serve `scope` and nothing else, and can neither sign enclaves nor enrol.
+    ///
+    /// Those from a strict master are strict, and have a TLS key for just these epochs.
     pub fn delegate(&self, manufacturer: &Manufacturer, scope: &Scope) -> Result<Self> {
-        let Authority::Master { hibe, .. } = &self.authority else {
-            return Err(Error::NeedsMaster);
-        };
+        let mut keys = self.delegate_sharing_tls_key(manufacturer, scope)?;
+        if let Authority::StrictDelegated(_, pass) = &mut keys.authority {
+            let tls = SecretKey::generate();
+            let (key, epochs) = (public_key(&tls), scope.epochs.clone());
+            let terms = Terms { manufacturer: manufacturer.id(), key, epochs };
+            *pass = Some(Pass { signature: self.sign(&terms.to_sign())?, terms });
+            keys.tls = bytes(tls);
+        }
+        Ok(keys)
+    }
+
+    /// As [`Self::delegate`], but with the manufacturer's own TLS key, which never expires.
+    /// The first release's enclaves know no other.
+    pub fn delegate_sharing_tls_key(
+        &self,
+        manufacturer: &Manufacturer,
+        scope: &Scope,
+    ) -> Result<Self> {
+        let hibe = &self.master()?.hibe;
         if scope.providers.len() * scope.firmware.len() * scope.epochs.len() > MAX_GRANTS {
             return Err(Error::TooManyGrants);
         }
@@ -177,7 +233,10 @@ impl Keys {
             }
         }
         Ok(Self {
-            authority: Authority::Delegated(grants),
+            authority: match self.is_strict() {
+                true => Authority::StrictDelegated(grants, None),
+                false => Authority::Delegated(grants),
+            },
             tls: self.tls.clone(),
             certifying: bytes(certifying),
             registry: self.registry.clone(),
@@ -186,8 +245,21 @@ impl Keys {
 
     /// The first epoch past all that these keys serve, if there is one.
     pub fn end(&self) -> Option<Major> {
-        let Authority::Delegated(grants) = &self.authority else { return None };
-        Some(grants.iter().map(|grant| grant.names.2.next()).max().unwrap_or(Major(0)))
+        Some(self.grants()?.iter().map(|grant| grant.names.2.next()).max().unwrap_or(Major(0)))
+    }
+
+    /// Wipes a delegation's keys for the epochs before `present`, and says whether it had any.
+    pub fn forget_before(&mut self, present: Major) -> bool {
+        let (Authority::Delegated(grants) | Authority::StrictDelegated(grants, _)) =
+            &mut self.authority
+        else {
+            return false;
+        };
+        let before = grants.len();
+        grants.retain(|grant| grant.names.2 >= present);
+        // Those that moved up have left copies behind.
+        grants.spare_capacity_mut().zeroize();
+        grants.len() < before
     }
 
     /// Whether these keys can issue the key of `identity` for `major`.
@@ -198,11 +270,9 @@ impl Keys {
     /// The key at the root of `identity`'s tree for `major`, if these keys cover it.
     pub fn issue(&self, params: &hibe::Params, identity: &Identity, major: Major) -> Option<Key> {
         let (slots, height) = (identity.slots(major), identity.calendar().height().into());
-        match &self.authority {
-            Authority::Master { hibe, .. } => hibe.key(params, &slots, height).ok(),
-            Authority::Delegated(_) => {
-                self.grant(identity, major)?.key.delegate(params, &slots, height).ok()
-            }
+        match self.master() {
+            Ok(master) => master.hibe.key(params, &slots, height).ok(),
+            Err(_) => self.grant(identity, major)?.key.delegate(params, &slots, height).ok(),
         }
     }
 
@@ -226,8 +296,22 @@ impl Keys {
     }
 
     fn grant(&self, identity: &Identity, major: Major) -> Option<&Grant> {
-        let Authority::Delegated(grants) = &self.authority else { return None };
-        grants.iter().find(|grant| grant.names == (identity.provider, identity.firmware, major))
+        let names = (identity.provider, identity.firmware, major);
+        self.grants()?.iter().find(|grant| grant.names == names)
+    }
+
+    fn grants(&self) -> Option<&[Grant]> {
+        match &self.authority {
+            Authority::Delegated(grants) | Authority::StrictDelegated(grants, _) => Some(grants),
+            Authority::Master(_) | Authority::StrictMaster(_) => None,
+        }
+    }
+
+    fn master(&self) -> Result<&Master> {
+        match &self.authority {
+            Authority::Master(master) | Authority::StrictMaster(master) => Ok(master),
+            Authority::Delegated(_) | Authority::StrictDelegated(..) => Err(Error::NeedsMaster),
+        }
     }
 }
 
@@ -285,6 +369,27 @@ mod tests {
         };
         assert!(matches!(refusal(0..1000), Some(Error::BadPeriod)));
         assert!(matches!(refusal(0..1001), Some(Error::TooManyGrants)));
+    }
+
+    #[test]
+    fn a_strict_master_s_delegation_is_strict_and_has_its_own_tls_key() {
+        let (manufacturer, master) = daily();
+        let scope =
+            Scope { providers: vec![provider(2, 600)], firmware: vec![Firmware(1)], epochs: 5..7 };
+        let facts = |keys: &Keys| {
+            let shares = public_key(&keys.tls_key().unwrap()) == manufacturer.server_key;
+            (keys.version().0, shares, keys.pass().map(|pass| pass.terms.epochs.clone()))
+        };
+        assert_eq!(facts(&master.delegate(&manufacturer, &scope).unwrap()), (1, true, None));
+        let master = master.into_strict();
+        let sharing = master.delegate_sharing_tls_key(&manufacturer, &scope).unwrap();
+        assert_eq!(facts(&sharing), (2, true, None));
+        let mut own = master.delegate(&manufacturer, &scope).unwrap();
+        assert_eq!(facts(&own), (2, false, Some(5..7)));
+        assert!(matches!(own.sign(b""), Err(Error::NeedsMaster)));
+
+        let forgot = [5, 6, 6, 7].map(|present| own.forget_before(Major(present)));
+        assert_eq!(forgot, [false, true, false, true]);
     }
 
     #[test]

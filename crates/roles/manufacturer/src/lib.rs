@@ -31,6 +31,7 @@
 mod certificate;
 mod credential;
 pub mod danger;
+mod database;
 #[cfg(feature = "enclaves")]
 mod enclaves;
 mod enrol;
@@ -43,6 +44,7 @@ mod registry;
 mod sample;
 mod settings;
 mod silicon;
+mod voucher;
 
 pub use certificate::{Roots, Uncertified, read_certificate};
 pub use credential::Credential;
@@ -50,5 +52,5 @@ pub use enrol::{Enrolled, TpmPolicy};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use keys::{Keys, Scope, forbid_core_dumps};
-pub use registry::{CpuRecord, Registry, TpmChange};
+pub use registry::{CpuRecord, Registry, Replace, TpmChange};
 pub use settings::Settings;

@@ -1,31 +1,45 @@
 //! The registry of CPUs and firmware levels, in SQLite or PostgreSQL.
 
-use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
 use fuses::RootKey;
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use protocol::enclave::Description;
-use protocol::{CpuId, Firmware, Svn, aead, wire};
+use protocol::scram::Verifier;
+use protocol::{CpuId, Firmware, Manufacturer, PublicKey, Silicon, Svn, aead, wire};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, SqlSafeStr, query, query_as};
+use sqlx::{query, query_as};
 use tpm::EndorsementKey;
+use zeroize::Zeroizing;
 
 use crate::credential::Known;
+use crate::database::Database;
+use crate::voucher::Entry;
 use crate::{Credential, Enrolled, Error, Keys, Result};
 
-const MIGRATIONS: [(i64, &str, &str); 1] =
-    [(1, "registry", include_str!("../migrations/1_registry.sql"))];
-const CONNECTIONS: u32 = 8;
-/// How long the database has for one of the server's questions.
-const QUERY_TIME: Duration = Duration::from_secs(3);
-
 /// A connection to the registry. Nothing is cached, so a change counts from the next request.
-pub struct Registry(AnyPool);
+pub struct Registry {
+    database: Database,
+    silicon: Silicon,
+    /// Checks vouchers.
+    certifying_key: PublicKey,
+}
+
+/// What enrolment may replace. By default, nothing.
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Replace {
+    /// A CPU's TPM: see [`TpmChange`].
+    pub tpm: bool,
+    /// A CPU's verifier for one firmware. A true one never changes, so one of the two is false.
+    pub verifier: bool,
+}
+
+impl From<TpmChange> for Replace {
+    fn from(change: TpmChange) -> Self {
+        Self { tpm: change == TpmChange::Allow, verifier: false }
+    }
+}
 
 /// Whether enrolment may give a CPU another TPM. The old one could keep a frozen copy of the keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,42 +65,23 @@ pub struct CpuRecord {
 
 impl Registry {
     /// `database` is a PostgreSQL URL, or a path from `dir`.
-    pub(crate) async fn connect(database: &str, dir: &Path) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let is_file = !database.contains("://");
-        let url = match database.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => database.to_owned(),
-            Some(_) => return Err(Error::UnsupportedDatabase),
-            None => {
-                let path = dir.join(database);
-                format!(
-                    "sqlite:{}?mode=rwc",
-                    percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC)
-                )
-            }
-        };
-        let pool = AnyPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(QUERY_TIME);
-        let pool = pool.connect(&url).await.map_err(failed)?;
-        if is_file {
-            // So that a long import does not stop the server from reading.
-            query("PRAGMA journal_mode = WAL").execute(&pool).await.map_err(failed)?;
-        }
-        let migration = |(version, name, sql): (i64, &'static str, &'static str)| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        };
-        Migrator::with_migrations(MIGRATIONS.map(migration).into())
-            .run(&pool)
-            .await
-            .map_err(failed)?;
-        Ok(Self(pool))
+    pub(crate) async fn connect(database: &str, dir: &Path, of: &Manufacturer) -> Result<Self> {
+        let database = Database::open(database, dir).await?;
+        Ok(Self { database, silicon: of.silicon, certifying_key: of.certifying_key })
     }
 
-    /// Records the root key of a CPU that this manufacturer made.
+    /// Records the root key of an emulated CPU that this manufacturer made.
     pub async fn record_root_key(&self, keys: &Keys, cpu: CpuId, root: &RootKey) -> Result<()> {
-        let sql = "INSERT INTO cpus (cpu, root_key) VALUES ($1, $2) \
-                   ON CONFLICT (cpu) DO UPDATE SET root_key = excluded.root_key";
-        let insert = query(sql).bind(cpu.to_string()).bind(seal(keys, &("root key", cpu), root)?);
-        insert.execute(&self.0).await.map(drop).map_err(failed)
+        const RECORD: &str = "INSERT INTO cpus (cpu, root_key, root_key_voucher) VALUES ($1, $2, $3) \
+            ON CONFLICT (cpu) DO UPDATE SET root_key = $2, root_key_voucher = $3";
+        if !self.takes_root_keys() {
+            return Err(Error::RealCpus);
+        }
+        let (name, sealed) = (cpu.to_string(), seal(keys, &("root key", cpu), root)?);
+        let voucher = Entry::RootKey(&name).voucher(keys, &sealed)?;
+        let mut transaction = self.database.write().await?;
+        transaction.execute(query(RECORD).bind(name).bind(sealed).bind(voucher)).await?;
+        transaction.commit().await
     }
 
     /// Enrols every machine, or none, and counts them.
@@ -94,44 +89,111 @@ impl Registry {
         &self,
         keys: &Keys,
         machines: impl Iterator<Item = Result<Enrolled, E>>,
-        change: TpmChange,
+        replace: impl Into<Replace>,
     ) -> Result<u64, E> {
-        const PIN: &str = "INSERT INTO cpus (cpu, endorsement_key) VALUES ($1, $2) \
-            ON CONFLICT (cpu) DO UPDATE SET endorsement_key = $2 \
-            WHERE cpus.endorsement_key IS NULL OR cpus.endorsement_key = $2 OR $3 = 1";
-        const VERIFIER: &str = "INSERT INTO verifiers (cpu, cpusvn, isvsvn, verifier) VALUES ($1, $2, $3, $4) \
-            ON CONFLICT (cpu, cpusvn, isvsvn) DO UPDATE SET verifier = $4";
-        let mut transaction = self.0.begin().await.map_err(failed)?;
-        let mut count = 0;
+        const PIN: &str = "INSERT INTO cpus (cpu, endorsement_key, tpm_voucher) VALUES ($1, $2, $3) \
+            ON CONFLICT (cpu) DO UPDATE SET endorsement_key = $2, tpm_voucher = $3 \
+            WHERE cpus.endorsement_key IS NULL OR cpus.endorsement_key = $2 OR $4 = 1";
+        const FIND: &str =
+            "SELECT verifier FROM verifiers WHERE cpu = $1 AND cpusvn = $2 AND isvsvn = $3";
+        const PUT: &str = "INSERT INTO verifiers (cpu, cpusvn, isvsvn, verifier, voucher) VALUES ($1, $2, $3, $4, $5) \
+            ON CONFLICT (cpu, cpusvn, isvsvn) DO UPDATE SET verifier = $4, voucher = $5";
+        let (replace, mut count): (Replace, _) = (replace.into(), 0);
+        let mut transaction = self.database.write().await?;
         for enrolled in machines {
             let Enrolled { machine, endorsement_key, verifier } = enrolled?;
-            let Description { cpu, svn } = machine;
-            let pin =
-                query(PIN).bind(cpu.to_string()).bind(hex::encode(endorsement_key.to_bytes()));
-            let pinned =
-                pin.bind(i64::from(change == TpmChange::Allow)).execute(&mut *transaction).await;
-            if pinned.map_err(failed)?.rows_affected() == 0 {
-                return Err(Error::OtherTpm(cpu).into());
+            let (cpu, cpusvn, isvsvn) = columns(machine);
+
+            // This locks the CPU's row, so no other enrolment comes between the steps below.
+            let tpm = hex::encode(endorsement_key.to_bytes());
+            let voucher = Entry::Tpm(&cpu).voucher(keys, &tpm)?;
+            let pin = query(PIN).bind(&cpu).bind(tpm).bind(voucher).bind(i64::from(replace.tpm));
+            if transaction.execute(pin).await? == 0 {
+                return Err(Error::OtherTpm(machine.cpu).into());
             }
-            let insert = query(VERIFIER)
-                .bind(cpu.to_string())
-                .bind(svn.cpu.to_string())
-                .bind(i64::from(svn.enclave));
-            let insert = insert.bind(seal(keys, &("verifier", machine), &verifier)?);
-            insert.execute(&mut *transaction).await.map_err(failed)?;
+
+            let context = ("verifier", machine);
+            let stored: Vec<(String,)> =
+                transaction.fetch(query_as(FIND).bind(&cpu).bind(&cpusvn).bind(isvsvn)).await?;
+            let bytes = |verifier: &Verifier| Zeroizing::new(wire::encode(verifier));
+            let differs = |(stored,): &(String,)| {
+                open(keys, &context, stored).is_none_or(|it| bytes(&it) != bytes(&verifier))
+            };
+            if !replace.verifier && stored.iter().any(differs) {
+                return Err(Error::OtherVerifier(machine.cpu).into());
+            }
+            let sealed = seal(keys, &context, &verifier)?;
+            let voucher = Entry::Verifier(&cpu, &cpusvn, isvsvn).voucher(keys, &sealed)?;
+            let put = query(PUT).bind(cpu).bind(cpusvn).bind(isvsvn).bind(sealed).bind(voucher);
+            transaction.execute(put).await?;
             count += 1;
         }
-        transaction.commit().await.map_err(failed)?;
+        transaction.commit().await?;
         Ok(count)
     }
 
-    /// Issues no more keys to `cpu`.
-    pub async fn revoke(&self, cpu: CpuId) -> Result<()> {
-        let update = query("UPDATE cpus SET revoked = 1 WHERE cpu = $1").bind(cpu.to_string());
-        match update.execute(&self.0).await.map_err(failed)?.rows_affected() {
-            0 => Err(Error::UnknownCpu(cpu)),
-            _ => Ok(()),
+    /// Gives a voucher to each entry that lacks one, and counts those.
+    pub(crate) async fn vouch(&self, keys: &Keys) -> Result<u64> {
+        const CPUS: &str = "SELECT cpu, root_key, root_key_voucher, endorsement_key, tpm_voucher \
+            FROM cpus WHERE cpu > $1 ORDER BY cpu LIMIT 500";
+        const VERIFIERS: &str = "SELECT cpu, cpusvn, isvsvn, verifier, voucher \
+            FROM verifiers WHERE cpu > $1 AND cpu <= $2";
+        const ROOT_KEY: &str = "UPDATE cpus SET root_key_voucher = $1 WHERE cpu = $2";
+        const TPM: &str = "UPDATE cpus SET tpm_voucher = $1 WHERE cpu = $2";
+        const VERIFIER: &str =
+            "UPDATE verifiers SET voucher = $1 WHERE cpu = $2 AND cpusvn = $3 AND isvsvn = $4";
+        if !keys.is_master() {
+            return Err(Error::NeedsMaster);
         }
+        let (mut after, mut count) = (String::new(), 0);
+        loop {
+            let mut transaction = self.database.write().await?;
+            let cpus: Vec<(String, Text, Text, Text, Text)> =
+                transaction.fetch(query_as(CPUS).bind(&after)).await?;
+            let Some((last, ..)) = cpus.last() else {
+                return transaction.commit().await.map(|()| count);
+            };
+            let verifiers: Vec<(String, String, i64, Text, Text)> =
+                transaction.fetch(query_as(VERIFIERS).bind(&after).bind(last)).await?;
+
+            let root_keys = cpus.iter().filter(|_| self.takes_root_keys());
+            let entries = root_keys
+                .map(|(cpu, value, voucher, ..)| (Entry::RootKey(cpu), value, voucher))
+                .chain(
+                    cpus.iter().map(|(cpu, .., value, voucher)| (Entry::Tpm(cpu), value, voucher)),
+                )
+                .chain(verifiers.iter().map(|(cpu, cpusvn, isvsvn, value, voucher)| {
+                    (Entry::Verifier(cpu, cpusvn, *isvsvn), value, voucher)
+                }));
+            for (entry, value, voucher) in entries {
+                let Some(value) = value else { continue };
+                if entry.is_vouched(self.certifying_key, value, voucher.as_deref()) {
+                    continue;
+                }
+                let voucher = entry.voucher(keys, value)?;
+                let update = match entry {
+                    Entry::RootKey(cpu) => query(ROOT_KEY).bind(voucher).bind(cpu),
+                    Entry::Tpm(cpu) => query(TPM).bind(voucher).bind(cpu),
+                    Entry::Verifier(cpu, cpusvn, isvsvn) => {
+                        query(VERIFIER).bind(voucher).bind(cpu).bind(cpusvn).bind(isvsvn)
+                    }
+                };
+                count += transaction.execute(update).await?;
+            }
+            transaction.commit().await?;
+            after.clone_from(last);
+        }
+    }
+
+    /// Issues no more keys to `cpu`. Returns false if that was so already.
+    pub async fn revoke(&self, cpu: CpuId) -> Result<bool> {
+        let mut transaction = self.database.write().await?;
+        let find = query_as("SELECT revoked FROM cpus WHERE cpu = $1").bind(cpu.to_string());
+        let (revoked,): (i64,) =
+            transaction.fetch(find).await?.pop().ok_or(Error::UnknownCpu(cpu))?;
+        let update = query("UPDATE cpus SET revoked = 1 WHERE cpu = $1").bind(cpu.to_string());
+        transaction.execute(update).await?;
+        transaction.commit().await.map(|()| revoked == 0)
     }
 
     /// Gives `svn` its level. Changing one can give broken firmware a sound one's keys, so it takes `reassign`.
@@ -141,63 +203,104 @@ impl Registry {
         let insert = query(sql)
             .bind(svn.cpu.to_string())
             .bind(i64::from(svn.enclave))
-            .bind(i64::from(level.0));
-        match insert
-            .bind(i64::from(reassign))
-            .execute(&self.0)
-            .await
-            .map_err(failed)?
-            .rows_affected()
-        {
+            .bind(i64::from(level.0))
+            .bind(i64::from(reassign));
+        let mut transaction = self.database.write().await?;
+        match transaction.execute(insert).await? {
             0 => Err(Error::LevelTaken),
-            _ => Ok(()),
+            _ => transaction.commit().await,
         }
     }
 
-    /// Issues no more keys for `level`.
-    pub async fn retire(&self, level: Firmware) -> Result<()> {
+    /// Issues no more keys for `level`, which some firmware must have. Returns false if that was
+    /// so already.
+    pub async fn retire(&self, level: Firmware) -> Result<bool> {
+        let (mut transaction, number) = (self.database.write().await?, i64::from(level.0));
+        let find = query_as("SELECT level FROM firmware WHERE level = $1 LIMIT 1").bind(number);
+        let _: (i64,) = transaction.fetch(find).await?.pop().ok_or(Error::UnknownLevel(level))?;
         let insert = query("INSERT INTO retired_levels (level) VALUES ($1) ON CONFLICT DO NOTHING");
-        insert.bind(i64::from(level.0)).execute(&self.0).await.map(drop).map_err(failed)
+        let added = transaction.execute(insert.bind(number)).await?;
+        transaction.commit().await.map(|()| added == 1)
     }
 
-    /// Checks that the database answers in time.
-    pub async fn ping(&self) -> Result<()> {
-        in_time(query("SELECT level FROM retired_levels LIMIT 1").execute(&self.0)).await.map(drop)
+    /// Checks that the database answers in time, and can answer what a server with `keys` asks.
+    pub async fn ping(&self, keys: &Keys) -> Result<()> {
+        self.find(keys, Default::default()).await.map(drop)
     }
 
     /// All that one request needs, in one query. A root key is preferred: no file can forge it.
     pub async fn cpu(&self, keys: &Keys, machine: Description) -> Result<Option<CpuRecord>> {
-        const FIND: &str = "SELECT c.root_key, v.verifier, c.endorsement_key, c.revoked, f.level, r.level FROM cpus c \
-            LEFT JOIN verifiers v ON v.cpu = c.cpu AND v.cpusvn = $2 AND v.isvsvn = $3 \
-            LEFT JOIN firmware f ON f.cpusvn = $2 AND f.isvsvn = $3 \
-            LEFT JOIN retired_levels r ON r.level = f.level \
-            WHERE c.cpu = $1 AND c.endorsement_key IS NOT NULL AND (c.root_key IS NOT NULL OR v.verifier IS NOT NULL)";
-        type Row = (Option<String>, Option<String>, String, i64, Option<i64>, Option<i64>);
-        let Description { cpu, svn } = machine;
-        let find = query_as(FIND)
-            .bind(cpu.to_string())
-            .bind(svn.cpu.to_string())
-            .bind(i64::from(svn.enclave));
-        let Some(row) = in_time(find.fetch_optional(&self.0)).await? else { return Ok(None) };
-        let parse = |(root, verifier, endorsement_key, revoked, level, retired): Row| {
-            Some(CpuRecord {
-                credential: Credential(match root {
-                    Some(root) => Known::RootKey(open(keys, &("root key", cpu), &root)?),
-                    None => Known::Verifier(open(keys, &("verifier", machine), &verifier?)?),
-                }),
-                endorsement_key: EndorsementKey::from_bytes(&hex::decode(endorsement_key).ok()?)
-                    .ok()?,
-                revoked: revoked != 0,
-                level: level
-                    .and_then(|level| Some((Firmware(level.try_into().ok()?), retired.is_some()))),
-            })
+        let Some(row) = self.find(keys, columns(machine)).await? else { return Ok(None) };
+        let (root, root_voucher, verifier, voucher, tpm, tpm_voucher, revoked, level, retired) =
+            row;
+        let (cpu, cpusvn, isvsvn) = columns(machine);
+        let trusted = |entry: Entry, value: Text, voucher: Text| {
+            let value = value?;
+            let is_trusted = !keys.is_strict()
+                || entry.is_vouched(self.certifying_key, &value, voucher.as_deref());
+            if !is_trusted {
+                tracing::error!(cpu, "the master has not vouched for this CPU's {}", entry.name());
+            }
+            is_trusted.then_some(value)
         };
-        let parsed = parse(row);
-        if parsed.is_none() {
-            tracing::error!(%cpu, "this CPU's row is damaged, or is another manufacturer's");
-        }
-        Ok(parsed)
+        let root = root.filter(|_| self.takes_root_keys());
+        let known = match trusted(Entry::RootKey(&cpu), root, root_voucher) {
+            Some(root) => open(keys, &("root key", machine.cpu), &root).map(Known::RootKey),
+            None => match trusted(Entry::Verifier(&cpu, &cpusvn, isvsvn), verifier, voucher) {
+                Some(verifier) => {
+                    open(keys, &("verifier", machine), &verifier).map(Known::Verifier)
+                }
+                None => return Ok(None),
+            },
+        };
+        let Some(tpm) = trusted(Entry::Tpm(&cpu), tpm, tpm_voucher) else { return Ok(None) };
+        let tpm = hex::decode(tpm).ok().and_then(|bytes| EndorsementKey::from_bytes(&bytes).ok());
+        let Some((known, endorsement_key)) = known.zip(tpm) else {
+            tracing::error!(cpu, "this CPU's row is damaged, or is another manufacturer's");
+            return Ok(None);
+        };
+        let level = level.and_then(|it| Some((Firmware(it.try_into().ok()?), retired.is_some())));
+        let (credential, revoked) = (Credential(known), revoked != 0);
+        Ok(Some(CpuRecord { credential, endorsement_key, revoked, level }))
     }
+
+    async fn find(&self, keys: &Keys, columns: (String, String, i64)) -> Result<Option<Row>> {
+        macro_rules! select {
+            ($columns:literal) => {
+                concat!(
+                    "SELECT ",
+                    $columns,
+                    ", c.revoked, f.level, r.level FROM cpus c \
+                    LEFT JOIN verifiers v ON v.cpu = c.cpu AND v.cpusvn = $2 AND v.isvsvn = $3 \
+                    LEFT JOIN firmware f ON f.cpusvn = $2 AND f.isvsvn = $3 \
+                    LEFT JOIN retired_levels r ON r.level = f.level \
+                    WHERE c.cpu = $1"
+                )
+            };
+        }
+        // Keys that need no vouchers also serve from a schema that has none.
+        let sql = match keys.is_strict() {
+            true => select!(
+                "c.root_key, c.root_key_voucher, v.verifier, v.voucher, c.endorsement_key, c.tpm_voucher"
+            ),
+            false => select!("c.root_key, '', v.verifier, '', c.endorsement_key, ''"),
+        };
+        let (cpu, cpusvn, isvsvn) = columns;
+        Ok(self.database.ask(query_as(sql).bind(cpu).bind(cpusvn).bind(isvsvn)).await?.pop())
+    }
+
+    /// Nobody here knows the root key of a real CPU, so such a row can only have been planted.
+    fn takes_root_keys(&self) -> bool {
+        self.silicon == Silicon::Emulated
+    }
+}
+
+type Text = Option<String>;
+/// A root key, a verifier and a TPM, each with its voucher; revoked; the level; that, if retired.
+type Row = (Text, Text, Text, Text, Text, Text, i64, Option<i64>, Option<i64>);
+
+fn columns(Description { cpu, svn }: Description) -> (String, String, i64) {
+    (cpu.to_string(), svn.cpu.to_string(), svn.enclave.into())
 }
 
 /// The context names the row, so a secret that is copied to another does not open there.
@@ -208,17 +311,6 @@ fn seal(keys: &Keys, context: &impl Serialize, secret: &impl Serialize) -> Resul
 
 fn open<T: DeserializeOwned>(keys: &Keys, context: &impl Serialize, sealed: &str) -> Option<T> {
     aead::open(&keys.registry, &wire::encode(context), &hex::decode(sealed).ok()?)
-}
-
-async fn in_time<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    tokio::time::timeout(QUERY_TIME, query)
-        .await
-        .map_err(|_| failed("it does not answer"))?
-        .map_err(failed)
-}
-
-fn failed(error: impl Display) -> Error {
-    Error::Database(error.to_string())
 }
 
 #[cfg(test)]

@@ -63,6 +63,7 @@ codes! {
         NoMembership "no-membership" "No provider has added this machine",
         NoFunctionEnclave "no-function-enclave" "The manufacturer's file names no function enclave",
         UnknownCpu "unknown-cpu" "The CPU is not in the registry or the inventory",
+        UnknownLevel "unknown-level" "No firmware has the level that was to be retired",
         LevelTaken "level-taken" "The firmware already has another level",
     }
     Refused {
@@ -103,6 +104,7 @@ codes! {
         UntrustedServer "untrusted-server" "The server is not the manufacturer's",
         UncertifiedTpm "uncertified-tpm" "No trusted vendor vouches for the TPM",
         OtherTpm "other-tpm" "The CPU is enrolled with another TPM",
+        OtherVerifier "other-verifier" "The CPU is enrolled with another verifier for that firmware",
     }
     Environment {
         Environment "environment" "Something outside failed that has no code of its own",

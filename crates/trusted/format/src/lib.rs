@@ -40,10 +40,14 @@ pub const ANCHOR: Format = Format::new("keystore anchor", 1);
 pub const KEYSTORE: Format = Format::new("keystore", 1);
 /// The encrypted verifier in an enrolment file.
 pub const ENROLMENT_RECORD: Format = Format::new("enrolment record", 1);
-/// A manufacturer's or a server's keys, under a TPM.
-pub const VAULT: Format = Format::new("key vault", 1);
-/// A backup or a delegation, under a recovery key.
-pub const BUNDLE: Format = Format::new("backup or delegation", 1);
+/// A manufacturer's or a server's keys, under a TPM. Only strict keys are written as version 2.
+pub const VAULT: Format = Format::new("key vault", 2);
+/// A backup or a delegation, under a recovery key. Only strict keys are written as version 2.
+pub const BUNDLE: Format = Format::new("backup or delegation", 2);
+/// The manufacturer's signature on one entry of its registry.
+pub const VOUCHER: Format = Format::new("voucher", 1);
+/// What a delegated server presents in its TLS handshake.
+pub const SERVER_PASS: Format = Format::new("server pass", 1);
 
 /// Between an enclave that wants a key and the decryption enclave.
 pub const ATTESTATION: Format = Format::new("local attestation", 1);

@@ -12,6 +12,8 @@
 //!
 //! Each of the server's messages is a `Result` whose error is a [`Denial`].
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use sgx_isa::{Keyname, Keyrequest};
 use tpm::EndorsementKey;
@@ -19,8 +21,8 @@ use zeroize::Zeroizing;
 
 use crate::scram::Verifier;
 use crate::{
-    Bytes, CpuId, Firmware, Identity, Major, Manufacturer, PoolName, Provider, Svn, Target,
-    Timestamp, wire,
+    Bytes, CpuId, Firmware, Identity, Major, Manufacturer, ManufacturerId, PoolName, Provider,
+    PublicKey, Svn, Target, Timestamp, wire,
 };
 
 /// How every message of the exchange is written.
@@ -31,8 +33,54 @@ pub const NEVER_ISSUED: Major = Major(u32::MAX);
 pub const EXPORTER_LABEL: &[u8] = b"EXPORTER-Channel-Binding";
 /// The name of the server's key in the provisioning enclave's measured configuration.
 pub const SERVER_KEY: &str = "server-key";
+/// The name there of the key that signs each [`Pass`].
+pub const CERTIFYING_KEY: &str = "certifying-key";
 /// Stretching slows down guesses at a password. This one is 128 random bits.
 pub const SCRAM_ITERATIONS: u32 = 1;
+
+/// The manufacturer's word that a TLS key is a server's, for some major epochs.
+///
+/// The server presents it in the handshake, in place of the bare key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pass {
+    /// What is signed.
+    pub terms: Terms,
+    /// By the manufacturer's certifying key, over [`Terms::to_sign`].
+    pub signature: Bytes<64>,
+}
+
+/// What a [`Pass`] allows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Terms {
+    /// The only manufacturer that the server may offer.
+    pub manufacturer: ManufacturerId,
+    /// The server's TLS key.
+    pub key: PublicKey,
+    /// The major epochs that it may be asked for. They never hold [`NEVER_ISSUED`].
+    pub epochs: Range<u32>,
+}
+
+impl Pass {
+    /// How it is presented.
+    pub const WIRE: wire::Codec = wire::Codec(format::SERVER_PASS);
+}
+
+impl Terms {
+    /// The message for ECDSA with SHA-256.
+    pub fn to_sign(&self) -> Vec<u8> {
+        wire::encode(&("bellerophon server pass", self))
+    }
+
+    /// Whether the server may serve `major`.
+    pub fn cover(&self, major: Major) -> bool {
+        self.epochs.contains(&major.0)
+    }
+
+    /// The first second after the last epoch.
+    pub fn end(&self) -> Timestamp {
+        self.manufacturer.schedule.start(Major(self.epochs.end))
+    }
+}
 
 /// The enclave's request.
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,6 +157,14 @@ pub enum Denial {
     NoRegistry,
     /// The server failed in another way.
     Unavailable,
+}
+
+impl Offer {
+    /// Whether its time is one at which `major` is issued. The enclave erases by that time.
+    pub fn is_timely(&self, major: Major) -> bool {
+        let schedule = self.manufacturer.schedule;
+        (schedule.issued_from(major)..schedule.end(major)).contains(&self.now)
+    }
 }
 
 impl Statement {

@@ -59,6 +59,16 @@ impl<T: Transport> Session<T> {
         self.write_as(TpmaNv::empty(), index, auth, data)
     }
 
+    /// Makes a new index that holds `data`, unless its handle is taken, and says whether it did.
+    pub fn create_new(&mut self, index: Index, auth: &Auth, data: &[u8]) -> Result<bool> {
+        index.check_fits(data)?;
+        match self.define(index, auth) {
+            Err(error) if error.reason() == Some(Rc::NvDefined) => Ok(false),
+            Err(error) => Err(error),
+            Ok(()) => self.write_as(TpmaNv::empty(), index, auth, data).map(|()| true),
+        }
+    }
+
     fn define(&mut self, index: Index, auth: &Auth) -> Result<()> {
         let owner = wire::permanent(TpmRh::Owner);
         let call = self.0.begin(&Auth::empty())?;

@@ -1,7 +1,9 @@
 //! Between the provisioning enclave and the server, in the order of the exchange.
 
-use protocol::provisioning::{Denial, Hello, Offer, Statement, WIRE};
-use protocol::{Bytes, Firmware, Major};
+use protocol::provisioning::{Denial, Hello, Offer, Pass, Statement, Terms, WIRE};
+use protocol::{
+    Bytes, Firmware, Major, ManufacturerId, Period, PublicKey, Schedule, Silicon, Timestamp,
+};
 use tpm::EndorsementKey;
 
 use crate::pins::{Pins, variants};
@@ -53,4 +55,16 @@ fn the_exchange_keeps_its_bytes() {
         .message(WIRE, "keys", Answer::Ok((tree, receipt_key)))
         .messages(WIRE, denials.map(|(name, denial)| (name, Answer::<()>::Err(denial))))
         .check("provisioning.txt");
+}
+
+#[test]
+fn a_server_s_pass_keeps_its_bytes() {
+    let (fingerprint, silicon) = (Bytes([0xf1; 32]), Silicon::Hardware);
+    let schedule = Schedule { origin: Timestamp(1), major: Period(2.try_into().unwrap()) };
+    let manufacturer = ManufacturerId { fingerprint, silicon, schedule };
+    let terms = Terms { manufacturer, key: PublicKey(Bytes([0xf2; 33])), epochs: 3..4 };
+    Pins::default()
+        .bytes("Terms::to_sign", terms.to_sign())
+        .message(Pass::WIRE, "Pass", Pass { terms, signature: Bytes([0xf3; 64]) })
+        .check("pass.txt");
 }

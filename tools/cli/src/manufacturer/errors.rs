@@ -7,7 +7,9 @@ use crate::error::Error;
 
 impl From<::manufacturer::Error> for Error {
     fn from(error: ::manufacturer::Error) -> Self {
-        use ::manufacturer::Error::{ForgedEnrolment, OtherTpm, UncertifiedTpm, VaultLocked};
+        use ::manufacturer::Error::{
+            ForgedEnrolment, OtherTpm, OtherVerifier, UncertifiedTpm, VaultLocked,
+        };
         let advice = match error {
             VaultLocked(_) => {
                 ". On a new or cleared TPM, use `bellerophon manufacturer restore` into a new folder"
@@ -17,6 +19,9 @@ impl From<::manufacturer::Error> for Error {
             }
             UncertifiedTpm { .. } | ForgedEnrolment(_) => ". Nothing was enrolled",
             OtherTpm(_) => "; if that one is destroyed, use --replace-tpm. Nothing was enrolled",
+            OtherVerifier(_) => {
+                "; if this file was made in your custody, use --replace-verifier. Nothing was enrolled"
+            }
             _ => return Self::advised(&error),
         };
         Self::new(error.code(), format_args!("{error}{advice}"))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ::manufacturer::{Folder, Scope, Settings};
+use ::manufacturer::{Folder, Keys, Scope, Settings};
 use documents::time::{parse_period, show};
 use documents::{Card, Document, ProviderFile};
 use protocol::{Firmware, Major, Period, Provider, Silicon};
@@ -71,6 +71,9 @@ pub struct Delegate {
     /// The first of them [default: the present one]
     #[arg(long, value_name = "EPOCH")]
     from: Option<u32>,
+    /// Give it the manufacturer's own TLS key, which never expires. The first release's enclaves need that
+    #[arg(long)]
+    share_tls_key: bool,
 }
 
 #[derive(clap::Args)]
@@ -129,9 +132,12 @@ impl Delegate {
             firmware: self.firmware.into_iter().map(Firmware).collect(),
             epochs: first..first.saturating_add(self.epochs),
         };
-        let keys =
-            ui::progress("Making keys", || folder.keys()?.delegate(&folder.manufacturer, &scope))?;
+        let keys = ui::progress("Making keys", || match self.share_tls_key {
+            true => folder.keys()?.delegate_sharing_tls_key(&folder.manufacturer, &scope),
+            false => folder.keys()?.delegate(&folder.manufacturer, &scope),
+        })?;
         folder.export(&keys, &output, &recovery_key)?;
+        warn_of_weakness(&folder, &keys);
         let [from, until] =
             [scope.epochs.start, scope.epochs.end].map(|epoch| show(schedule.start(Major(epoch))));
         Facts::default().with("from", from).with("until", until).print()
@@ -141,9 +147,35 @@ impl Delegate {
 impl Restore {
     pub fn run(self) -> Result<()> {
         let (dir, settings) = (&self.new.folder.dir, self.new.settings()?);
-        describe(&ui::progress("Restoring", || {
-            Folder::restore(dir, &self.file, &self.recovery_key, settings)
-        })?)
+        let folder = ui::progress("Restoring", || {
+            Folder::restore(dir, &self.file, &self.recovery_key, settings.clone())
+        })?;
+        let (NewFolder { tpm, listen, database, .. }, kept) = (&self.new, &folder.settings);
+        if tpm.is_some() && settings.tpm != kept.tpm
+            || listen.is_some() && settings.listen != kept.listen
+            || database.is_some() && settings.database != kept.database
+        {
+            ui::tell(
+                "warning: a renewal keeps the folder's settings, whatever --tpm, --listen and --database say; edit its server.toml",
+            );
+        }
+        warn_of_weakness(&folder, &folder.keys()?);
+        describe(&folder)
+    }
+}
+
+fn warn_of_weakness(folder: &Folder, keys: &Keys) {
+    if !keys.is_strict() {
+        ui::tell(
+            "warning: these keys are of the first release's kind: whoever steals a server can enrol machines, and pose as a server for ever. To upgrade, run `bellerophon manufacturer vouch` on the master, and delegate again",
+        );
+    } else if !keys.is_master() && keys.pass().is_none() {
+        ui::tell(
+            "warning: whoever steals this delegation can pose as a server for ever. Leave out --share-tls-key once every machine has this release's enclaves",
+        );
+    }
+    if keys.end().is_some_and(|end| end <= folder.manufacturer.schedule.major_at(crate::now())) {
+        ui::tell("warning: every epoch of this delegation has ended, so it issues nothing");
     }
 }
 

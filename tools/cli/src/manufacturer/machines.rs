@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use ::manufacturer::{Enrolled, Roots, TpmChange};
+use ::manufacturer::{Enrolled, Replace, Roots};
 use documents::{Document, Enrolment};
 use failure::Code;
 use fuses::FusesFile;
@@ -45,6 +45,18 @@ pub struct Enrol {
     /// Let an enrolled CPU have another TPM. The old one must be destroyed: it could keep old keys
     #[arg(long)]
     replace_tpm: bool,
+    /// Let an enrolled CPU have another verifier for the same firmware. One of the two is false
+    #[arg(long)]
+    replace_verifier: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Vouch {
+    #[command(flatten)]
+    folder: DirOption,
+    /// Do so although this manufacturer signs every entry already, as after restoring an old registry
+    #[arg(long)]
+    again: bool,
 }
 
 #[derive(clap::Args)]
@@ -101,8 +113,15 @@ impl Enrol {
             .then(|| Roots::read(&self.roots, &self.intermediates))
             .transpose()?;
         let policy = folder.tpm_policy(roots.as_ref())?;
-        let change = if self.replace_tpm { TpmChange::Allow } else { TpmChange::Refuse };
+        let mut change = Replace::default();
+        (change.tpm, change.verifier) = (self.replace_tpm, self.replace_verifier);
         let paths = self.machines.into_iter().map(files_at).collect::<Result<Vec<_>>>()?.concat();
+        if paths.is_empty() {
+            return Err(Error::new(
+                Code::BadPath,
+                "there is no file there, so nothing was enrolled",
+            ));
+        }
         let keys = folder.keys()?;
         let machines = paths.iter().map(|path| Enrolled::read(path, &keys, policy, crate::now()));
         let enrol = || {
@@ -114,23 +133,50 @@ impl Enrol {
     }
 }
 
+impl Vouch {
+    pub fn run(self) -> Result<()> {
+        let folder = self.folder.open()?;
+        let keys = folder.keys()?;
+        if keys.is_master() && keys.is_strict() && !self.again {
+            return Err(Error::usage(
+                "this manufacturer signs every entry already, so a thief may have planted any unsigned one. If you trust the whole registry, use --again",
+            ));
+        }
+        let vouch = || with_registry(&folder, async |registry| folder.vouch(&registry).await);
+        let count = ui::progress("Signing", vouch)?;
+        if !keys.is_strict() {
+            ui::tell(
+                "note: now back up again, and give each server a new delegation. While any machine has the first release's enclaves, delegate with --share-tls-key",
+            );
+        }
+        Facts::default().with("vouched", count).print()
+    }
+}
+
 impl Level {
     pub fn run(self) -> Result<()> {
         let named = self.cpusvn.zip(self.isvsvn).map(|(cpu, enclave)| Svn { cpu, enclave });
         let like = self.like.map(|path| Enrolment::load(&path)).transpose()?;
-        with_registry(&self.folder.open()?, async |registry| {
-            match like.map(|machine| machine.svn()).or(named) {
-                Some(svn) => registry.set_level(svn, Firmware(self.level), self.reassign).await,
-                None => registry.retire(Firmware(self.level)).await,
-            }
-        })
+        let (folder, level) = (self.folder.open()?, Firmware(self.level));
+        if let Some(svn) = like.map(|machine| machine.svn()).or(named) {
+            return with_registry(&folder, async |it| {
+                it.set_level(svn, level, self.reassign).await
+            });
+        }
+        if !with_registry(&folder, async |registry| registry.retire(level).await)? {
+            ui::tell(format_args!("note: level {} was retired already", self.level));
+        }
+        Ok(())
     }
 }
 
 impl Revoke {
     pub fn run(self) -> Result<()> {
         let cpu = cpu_of(&self.machine)?;
-        with_registry(&self.folder.open()?, async |registry| registry.revoke(cpu).await)
+        if !with_registry(&self.folder.open()?, async |registry| registry.revoke(cpu).await)? {
+            ui::tell(format_args!("note: CPU {cpu} was revoked already"));
+        }
+        Ok(())
     }
 }
 

@@ -45,7 +45,7 @@ pub fn write(
     }
     let sealed = aead::seal(&*load(recovery_key)?, MAGIC, &(manufacturer, keys))
         .map_err(|_| Error::NoRandomness)?;
-    let file = [MAGIC, &[BUNDLE.latest.0], &sealed].concat();
+    let file = [MAGIC, &[keys.version().0], &sealed].concat();
     Ok(disk::write(path, Access::Private, |out| out.write_all(&file))?)
 }
 

@@ -7,7 +7,7 @@ use protocol::{Bytes, Manufacturer};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{TpmPolicy, sample};
+use crate::{Scope, TpmPolicy, sample};
 
 const SVN: Svn = Svn { cpu: Bytes([1; 16]), enclave: 1 };
 
@@ -21,7 +21,8 @@ struct Fixture {
 impl Fixture {
     async fn in_dir(dir: TempDir) -> Self {
         let (manufacturer, keys) = sample::backup();
-        let registry = Registry::connect("registry.sqlite", dir.path()).await.unwrap();
+        let registry =
+            Registry::connect("registry.sqlite", dir.path(), &manufacturer).await.unwrap();
         Self { registry, manufacturer, keys, _dir: dir }
     }
 
@@ -35,6 +36,12 @@ impl Fixture {
             Ok(Enrolled { machine, endorsement_key, verifier: verifier(number) })
         });
         self.registry.enrol(&self.keys, enrolled, change).await
+    }
+
+    async fn sql(&self, query: sqlx::query::Query<'_, sqlx::Any, sqlx::any::AnyArguments>) {
+        let mut transaction = self.registry.database.write().await.unwrap();
+        transaction.execute(query).await.unwrap();
+        transaction.commit().await.unwrap();
     }
 
     async fn find(&self, machine: Description) -> Option<CpuRecord> {
@@ -70,9 +77,71 @@ async fn the_stored_registry_opens_and_agrees_with_its_machine_s_enclave() {
     let dir = tempfile::tempdir().unwrap();
     let stored = std::fs::read(sample::path("manufacturer/registry.sqlite")).unwrap();
     std::fs::write(dir.path().join("registry.sqlite"), stored).unwrap();
-    let it = Fixture::in_dir(dir).await;
+    let mut it = Fixture::in_dir(dir).await;
     let (machine, _, verifier) = sample_machine(&it.keys);
     assert!(it.accepts(machine, &verifier).await);
+
+    it.keys = it.keys.into_strict();
+    assert!(it.find(machine).await.is_none());
+    assert_eq!(it.registry.vouch(&it.keys).await.unwrap(), 3);
+    assert!(it.accepts(machine, &verifier).await);
+}
+
+#[tokio::test]
+async fn strict_keys_take_no_entry_that_a_delegation_wrote() {
+    let (mut it, tpm) = (Fixture::empty().await, new_tpm());
+    let scope = Scope { providers: Vec::new(), firmware: Vec::new(), epochs: 0..1 };
+    let stolen = it.keys.delegate(&it.manufacturer, &scope).unwrap();
+    it.keys = it.keys.into_strict();
+    it.enrol(&[1, 2, 3, 4], &tpm, TpmChange::Refuse).await.unwrap();
+    let name = |number| machine(number).cpu.to_string();
+
+    it.registry.record_root_key(&stolen, machine(1).cpu, &RootKey([7; 16])).await.unwrap();
+    assert!(it.accepts(machine(1), &verifier(1)).await);
+    let false_one = seal(&stolen, &("verifier", machine(2)), &verifier(9)).unwrap();
+    it.sql(
+        query("UPDATE verifiers SET verifier = $1 WHERE cpu = $2").bind(false_one).bind(name(2)),
+    )
+    .await;
+    let other_tpm = hex::encode(new_tpm().to_bytes());
+    it.sql(
+        query("UPDATE cpus SET endorsement_key = $1 WHERE cpu = $2").bind(other_tpm).bind(name(3)),
+    )
+    .await;
+    let borrowed = "UPDATE cpus SET tpm_voucher = (SELECT tpm_voucher FROM cpus WHERE cpu = $1) WHERE cpu = $2";
+    it.sql(query(borrowed).bind(name(1)).bind(name(4))).await;
+    for number in 2..=4 {
+        assert!(it.find(machine(number)).await.is_none(), "{number}");
+    }
+    assert!(matches!(it.registry.vouch(&stolen).await, Err(Error::NeedsMaster)));
+}
+
+#[tokio::test]
+async fn real_cpus_have_no_root_keys() {
+    let mut it = Fixture::empty().await;
+    let (cpu, root) = (machine(1).cpu, RootKey([7; 16]));
+    it.registry.record_root_key(&it.keys, cpu, &root).await.unwrap();
+    it.enrol(&[1], &new_tpm(), TpmChange::Refuse).await.unwrap();
+    it.registry.silicon = Silicon::Hardware;
+    assert!(it.accepts(machine(1), &verifier(1)).await);
+    assert!(matches!(
+        it.registry.record_root_key(&it.keys, cpu, &root).await,
+        Err(Error::RealCpus)
+    ));
+}
+
+#[tokio::test]
+async fn a_verifier_changes_only_on_purpose() {
+    let (it, tpm) = (Fixture::empty().await, new_tpm());
+    it.enrol(&[1], &tpm, TpmChange::Refuse).await.unwrap();
+    let enrol = async |replace: Replace| {
+        let (machine, endorsement_key) = (machine(1), tpm.clone());
+        let other: Result<_> = Ok(Enrolled { machine, endorsement_key, verifier: verifier(9) });
+        it.registry.enrol(&it.keys, [other].into_iter(), replace).await
+    };
+    assert!(matches!(enrol(TpmChange::Allow.into()).await, Err(Error::OtherVerifier(_))));
+    enrol(Replace { tpm: false, verifier: true }).await.unwrap();
+    assert!(it.accepts(machine(1), &verifier(9)).await);
 }
 
 #[tokio::test]
@@ -100,7 +169,7 @@ async fn a_verifier_serves_only_its_own_row() {
 
     let copy =
         query("UPDATE verifiers SET verifier = (SELECT verifier FROM verifiers WHERE cpu = $1)");
-    copy.bind(machine(1).cpu.to_string()).execute(&it.registry.0).await.unwrap();
+    it.sql(copy.bind(machine(1).cpu.to_string())).await;
     assert!(it.accepts(machine(1), &verifier(1)).await);
     assert!(it.find(machine(2)).await.is_none());
 }
@@ -147,17 +216,19 @@ async fn a_level_changes_only_on_purpose_and_retires_alone() {
 
 #[tokio::test]
 async fn a_file_can_be_read_during_an_import_and_a_lost_database_is_noticed() {
-    let Fixture { registry, _dir, .. } = Fixture::empty().await;
-    let mode: (String,) = query_as("PRAGMA journal_mode").fetch_one(&registry.0).await.unwrap();
-    assert_eq!(mode.0, "wal");
-    registry.ping().await.unwrap();
-    registry.0.close().await;
-    assert!(matches!(registry.ping().await, Err(Error::Database(_))));
+    let it = Fixture::empty().await;
+    let mode: Vec<(String,)> =
+        it.registry.database.ask(query_as("PRAGMA journal_mode")).await.unwrap();
+    assert_eq!(mode[0].0, "wal");
+    it.registry.ping(&it.keys).await.unwrap();
+    it.sql(query("DROP TABLE firmware")).await;
+    assert!(matches!(it.registry.ping(&it.keys).await, Err(Error::DatabaseRefused(_))));
 }
 
 #[tokio::test]
 async fn no_other_kind_of_url_is_tried() {
     let dir = tempfile::tempdir().unwrap();
     let url = format!("sqlite://{}/registry.sqlite", dir.path().display());
-    assert!(matches!(Registry::connect(&url, dir.path()).await, Err(Error::UnsupportedDatabase)));
+    let connected = Registry::connect(&url, dir.path(), &sample::backup().0).await;
+    assert!(matches!(connected, Err(Error::UnsupportedDatabase)));
 }
