@@ -96,10 +96,13 @@ fn whoever_can_write_to_the_database_cannot_lend_one_cpu_s_secret_to_another() {
         "UPDATE cpus SET root_key = (SELECT root_key FROM cpus WHERE cpu = '{first}')"
     ));
     sandbox.run("host provision --host machine-1").ok();
+    // The false root key does not even displace the CPU's own verifier.
+    sandbox.run("host provision --host machine-2").ok();
+    postgres.sql("DELETE FROM verifiers");
     sandbox.run("host provision --host machine-2").fails(3, "did not prove");
     let log = String::from_utf8(sandbox.read("logs/server.log")).unwrap();
     assert!(
         log.lines()
-            .any(|line| line.contains("row is damaged") && line.contains(&second.to_string()))
+            .any(|line| line.contains("has not vouched") && line.contains(&second.to_string()))
     );
 }
