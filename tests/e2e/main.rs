@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod control;
+mod database;
 mod doctor;
 mod emulator;
 mod enrolment;
@@ -35,6 +36,7 @@ mod sealing;
 mod secrecy;
 mod slips;
 mod soak;
+mod stolen_server;
 mod stored;
 mod stub;
 mod surnames;
