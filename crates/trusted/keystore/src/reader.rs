@@ -68,17 +68,26 @@ impl<H: Host + Clone> Loaded<H> {
     fn new(mut storage: Storage<H>, confirmed: u64) -> Result<Self, Refusal> {
         for slot in Slot::BOTH {
             let Some(record) = storage.read(slot)? else { continue };
-            // New keys serve only once the old are gone, so the record must have stood alone.
-            // Writers may run between any two reads, but no record returns once it is replaced:
-            // one that is there before and after the zeros was there with them.
-            if storage.read(slot.other())?.is_some()
-                || storage.read(slot)?.as_ref() != Some(&record)
-            {
-                return Err(Refusal::Unsettled);
-            }
+            // New keys serve only once the old are gone.
+            confirm_alone(&mut storage, slot, &record)?;
             let keys = storage.load(slot, &record)?.ok_or(Refusal::NotProvisioned)?.into();
             return Ok(Self { storage, slot, record, keys, confirmed });
         }
         Err(Refusal::NotProvisioned)
     }
+}
+
+/// Checks that `record`, which was read from `slot`, has stood with zeros in the other index.
+///
+/// Writers may run between any two reads, but no record returns once it is replaced: one that is
+/// there before and after the zeros was there with them.
+pub fn confirm_alone<H: Host + Clone>(
+    storage: &mut Storage<H>,
+    slot: Slot,
+    record: &Record,
+) -> Result<(), Refusal> {
+    if storage.read(slot.other())?.is_some() || storage.read(slot)?.as_ref() != Some(record) {
+        return Err(Refusal::Unsettled);
+    }
+    Ok(())
 }

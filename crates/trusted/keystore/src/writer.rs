@@ -5,12 +5,14 @@ use protocol::enclave::{Host, Status};
 use protocol::{Identity, Major, Manufacturer, Refusal, Timestamp};
 use tpm::EndorsementKey;
 
+use crate::reader::confirm_alone;
 use crate::storage::{Record, Slot, Storage};
 use crate::{Keys, SealKey};
 
 /// A keystore that is open for change.
 ///
 /// Each change consumes it: after an error nothing is known of the TPM until it is read again.
+/// Two at once never report an erasure falsely, but one may overwrite the other's keys.
 pub struct Writer<H: Host> {
     state: TpmState<H>,
     keys: Keys,
@@ -97,6 +99,10 @@ impl<H: Host + Clone> Writer<H> {
         }
         storage.store(spare, &record, &self.keys)?;
         storage.clear(*slot)?;
+        // Or it may have replaced our record with one for older keys. It is too late for that now.
+        if storage.read(spare)?.as_ref() != Some(&record) {
+            return Err(Refusal::Unsettled);
+        }
         (*slot, *current) = (spare, Some(record));
         Ok(self)
     }
@@ -123,6 +129,8 @@ impl<H: Host + Clone> TpmState<H> {
         if !live.is_empty() {
             storage.clear(slot.other())?;
         }
+        // A rotation with nothing to erase reports this record's horizon, and reads no more.
+        confirm_alone(&mut storage, slot, &record)?;
         Ok((Self { storage, slot, record: Some(record) }, keys))
     }
 

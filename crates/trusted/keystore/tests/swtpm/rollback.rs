@@ -1,6 +1,6 @@
 //! A host that tries to bring erased keys back.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use bellerophon_keystore::{INDEXES, Writer};
 use protocol::enclave::{Call, File, Host};
@@ -8,7 +8,7 @@ use protocol::{Major, Refusal};
 
 use crate::faults::{Relay, Write, deliver, hold};
 use crate::issuer::{authenticator, decrypts, due, tree, us};
-use crate::machine::{Disk, Machine, index_read, is_write, majors, seal};
+use crate::machine::{Disk, Machine, index_read, is_write, majors, rotate_via, seal};
 
 /// Neither a reader nor a writer finds a horizon before `horizon`, whichever files it is shown.
 fn assert_not_before(machine: &Machine, horizon: u64, disks: &[Disk]) {
@@ -97,6 +97,34 @@ fn a_writer_that_is_overtaken_just_before_its_write_cannot_commit() {
     let overtaken = Writer::open(host, &seal()).unwrap();
     assert_eq!(overtaken.rotate(due(10)).err(), Some(Refusal::Unsettled));
     assert_not_before(&machine, 100, &[machine.disk()]);
+}
+
+#[test]
+fn a_writer_whose_record_a_rival_replaces_reports_no_erasure() {
+    let machine = Machine::provisioned();
+    let (rival, writes) = (RefCell::new(Some(machine.writer())), Cell::new(0));
+    let host = Relay(|call| {
+        if is_write(&call) && writes.replace(writes.get() + 1) == Write::Zeros as u32 {
+            rival.take().unwrap().rotate(due(10)).unwrap();
+        }
+        (&machine).call(call)
+    });
+    assert_eq!((rotate_via(host, 100), machine.horizon()), (Err(Refusal::Unsettled), Ok(10)));
+}
+
+#[test]
+fn rotations_between_a_writer_s_reads_do_not_hide_the_old_record() {
+    let machine = Machine::provisioned();
+    machine.rotate(10);
+    let reads = Cell::new(0);
+    let host = Relay(|call| {
+        if index_read(&call).is_some() && reads.replace(reads.get() + 1) == 1 {
+            machine.rotate(20);
+            hold(&machine, Write::Zeros, 100).unwrap();
+        }
+        (&machine).call(call)
+    });
+    assert_eq!(rotate_via(host, 100), Err(Refusal::Unsettled));
 }
 
 #[test]
