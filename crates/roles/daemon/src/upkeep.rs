@@ -73,7 +73,8 @@ impl Upkeep {
     pub fn start_over(&self) -> Result<Status> {
         let (turn, Enclaves { host, carrier, .. }) = (self.turn(), &*self.enclaves);
         folder::check_keystore_has_room(host)?;
-        let remove = |index| carrier.with_tpm(|tpm| tpm::remove(tpm, index));
+        let size = keystore::RECORD_SIZE as u16;
+        let remove = |handle| carrier.with_tpm(|tpm| tpm::Index { handle, size }.remove(tpm));
         keystore::INDEXES.into_iter().try_for_each(remove).map_err(Error::tpm)?;
         // It names the TPM, which may have been replaced.
         let _ = std::fs::remove_file(folder::keystore_path(host, File::Anchor));

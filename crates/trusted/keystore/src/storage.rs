@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 
 use crate::Keys;
 
-/// The two NV indexes, in the range that the TCG leaves to a TPM's owner.
+/// The two NV indexes. The TCG's registry of handles assigns this range to the TPM's maker, and
+/// only that from `0x0180_0000` to its owner. No TPM enforces that, so others may use them too.
 pub const INDEXES: [u32; 2] = [0x0100_be10, 0x0100_be11];
 /// The bytes in each index: one encrypted record, or zeros.
 pub const RECORD_SIZE: usize = 77;
@@ -121,8 +122,14 @@ impl<H: Host + Clone> Storage<H> {
     /// Derives the secrets for this TPM alone. A TPM is told the value that guards its indexes, so
     /// a false one that was once pinned must learn nothing that works on the real one.
     fn connect(host: H, seal: &SealKey, tpm: &EndorsementKey) -> Result<Self, Refusal> {
+        let session = Session::open(TpmRelay(host.clone()), tpm).map_err(refusal)?;
+        // To read another program's index is to guess its password, and may lock the TPM.
+        for index in Slot::BOTH.map(Slot::index) {
+            let named = |error| Refusal::Tpm(format!("index {:#010x}: {error}", index.handle));
+            index.exists(&mut TpmRelay(host.clone())).map_err(named)?;
+        }
         Ok(Self {
-            session: Session::open(TpmRelay(host.clone()), tpm).map_err(refusal)?,
+            session,
             auth: Auth::new(*seal.derive("bellerophon index auth", &tpm.to_bytes())),
             record_key: seal.derive("bellerophon record", &tpm.to_bytes()),
             host,
@@ -147,7 +154,7 @@ impl<H: Host + Clone> Storage<H> {
         self.session.write(slot.index(), &self.auth, &EMPTY).map_err(refusal)
     }
 
-    /// Replaces whatever has the slot's handle with an empty index of ours.
+    /// Makes the slot's index anew, empty.
     pub fn define(&mut self, slot: Slot) -> Result<(), Refusal> {
         self.session.create(slot.index(), &self.auth, &EMPTY).map_err(refusal)
     }

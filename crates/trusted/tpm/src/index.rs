@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 use tpm2_protocol::TpmMarshal;
 use tpm2_protocol::basic::TpmHandle;
 use tpm2_protocol::data::{TpmAlgId, TpmRcBase as Rc, TpmRh, TpmaNv, TpmsNvPublic};
-use tpm2_protocol::frame::TpmNvUndefineSpaceCommand;
+use tpm2_protocol::frame::{TpmNvReadPublicCommand, TpmNvUndefineSpaceCommand};
 use zeroize::Zeroizing;
 
 use crate::wire::{self, Transport};
@@ -12,6 +12,9 @@ use crate::{Error, Result};
 
 /// Common TPMs move this much in one command; the least of them manages 768 bytes.
 const MAX_SIZE: u16 = 512;
+const FOREIGN: Error = Error::Invalid(
+    "another program's TPM index has this handle, and was left alone; if nothing needs it, remove it",
+);
 
 /// An NV index that only its [`Auth`] can read or write, and only whole.
 ///
@@ -26,6 +29,25 @@ pub struct Index {
 }
 
 impl Index {
+    /// Whether the TPM has this index. One of another shape or size at its handle is an error.
+    ///
+    /// The answer is not authenticated. It spares other programs' data, which a host that lies
+    /// could delete anyway.
+    pub fn exists(self, transport: &mut impl Transport) -> Result<bool> {
+        let Some(found) = read_public(transport, self.handle)? else { return Ok(false) };
+        self.check_is(found).map(|()| true)
+    }
+
+    /// As [`remove`], but only if the size is this one's too.
+    pub fn remove(self, transport: &mut impl Transport) -> Result<()> {
+        if self.exists(transport)? { undefine(transport, self.handle) } else { Ok(()) }
+    }
+
+    fn check_is(self, found: TpmsNvPublic) -> Result<()> {
+        let ours = self.public(found.attributes & TpmaNv::WRITTEN);
+        if ours.is_ok_and(|ours| ours == found) { Ok(()) } else { Err(FOREIGN) }
+    }
+
     /// The index as defined, with `state` added: the TPM sets `WRITTEN` at the first write.
     pub(crate) fn public(self, state: TpmaNv) -> Result<TpmsNvPublic> {
         if !(1..=MAX_SIZE).contains(&self.size) {
@@ -73,10 +95,24 @@ impl Auth {
     }
 }
 
-/// Deletes the index at `handle`, if any, as the TPM's owner.
+/// Deletes the index at `handle`, if any, as the TPM's owner. One that is no [`Index`], by its
+/// attributes or size, is another program's: it stays, and that is an error.
 ///
 /// The answer is not authenticated. To be sure that a secret is gone, overwrite it.
 pub fn remove(transport: &mut impl Transport, handle: u32) -> Result<()> {
+    let Some(found) = read_public(transport, handle)? else { return Ok(()) };
+    Index { handle, size: found.data_size.value() }.check_is(found)?;
+    undefine(transport, handle)
+}
+
+fn read_public(transport: &mut impl Transport, handle: u32) -> Result<Option<TpmsNvPublic>> {
+    match wire::call(transport, &TpmNvReadPublicCommand { handles: [checked(handle)?] }, &[]) {
+        Err(error) if error.reason() == Some(Rc::Handle) => Ok(None),
+        reply => wire::take(&mut &*reply?.payload()?).map(Some),
+    }
+}
+
+fn undefine(transport: &mut impl Transport, handle: u32) -> Result<()> {
     let handles = [wire::permanent(TpmRh::Owner), checked(handle)?];
     match wire::call(transport, &TpmNvUndefineSpaceCommand { handles }, &[wire::empty_password()]) {
         Err(error) if error.reason() != Some(Rc::Handle) => Err(error),

@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 use crate::channel::{Channel, KEEP, SECRET_COMMAND, SECRET_REPLY};
 use crate::primary::{Primary, Template};
 use crate::wire::{self, Transport};
-use crate::{Auth, EndorsementKey, Error, Index, Result, remove};
+use crate::{Auth, EndorsementKey, Error, Index, Result};
 
 /// An authenticated and encrypted connection to one TPM.
 ///
@@ -44,14 +44,15 @@ impl<T: Transport> Session<T> {
         self.write_as(TpmaNv::WRITTEN, index, auth, data)
     }
 
-    /// Replaces whatever is at the index's handle with a new index that holds `data`.
+    /// Makes the index, holding `data`. One of the same attributes and size is replaced. Any other
+    /// at its handle is another program's: it stays, and that is an error.
     pub fn create(&mut self, index: Index, auth: &Auth, data: &[u8]) -> Result<()> {
         index.check_fits(data)?;
         // A session that the TPM has lost makes a sound index look unusable. Defining comes
         // first so that such a session fails before it deletes anything.
         match self.define(index, auth) {
             Err(error) if error.reason() == Some(Rc::NvDefined) => {
-                remove(&mut self.0.tpm, index.handle)?;
+                index.remove(&mut self.0.tpm)?;
                 self.define(index, auth)?;
             }
             result => result?,

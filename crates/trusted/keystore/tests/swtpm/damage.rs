@@ -7,7 +7,7 @@ use tpm::{Auth, Index, Session};
 
 use crate::faults::{Write, hold};
 use crate::issuer::{due, manufacturer, tree, us};
-use crate::machine::{Machine, SVN, majors, seal, served};
+use crate::machine::{Machine, SVN, index_read, majors, seal, served};
 
 fn assert_refused(machine: &Machine, seal: fn() -> SealKey, refusal: Refusal) {
     assert_eq!(served(&Reader::new(machine, seal())).as_ref(), Err(&refusal));
@@ -54,6 +54,21 @@ fn the_host_cannot_use_the_indexes_without_their_auth_value() {
     for handle in INDEXES {
         let read = session.read(Index { handle, size: 77 }, &Auth::new([0; 32]));
         assert!(matches!(read, Err(tpm::Error::Unusable)));
+    }
+}
+
+#[test]
+fn another_program_s_index_is_named_and_neither_tried_nor_replaced() {
+    let machine = Machine::new();
+    let mut session = Session::open(&machine, &machine.endorsement_key).unwrap();
+    for handle in INDEXES {
+        let (theirs, auth) = (Index { handle, size: 5 }, Auth::new([1; 32]));
+        session.create(theirs, &auth, b"other").unwrap();
+        let Err(Refusal::Tpm(why)) = machine.provision_via(&machine, 0, 0) else { panic!() };
+        assert!(why.starts_with(&format!("index {handle:#010x}: another program's")), "{why}");
+        assert!(machine.take_calls().iter().all(|call| index_read(call).is_none()));
+        assert_eq!(*session.read(theirs, &auth).unwrap(), b"other");
+        machine.remove_index(handle);
     }
 }
 

@@ -79,38 +79,65 @@ fn owner_and_platform_can_neither_read_nor_write() {
     }
 }
 
+/// The attributes of an [`Index`].
+const OURS: u32 = 0x0204_1004;
+
 #[test]
-fn an_index_that_is_not_ours_is_unusable_until_created() {
-    const OURS: u32 = 0x0204_1004;
+fn an_index_of_our_shape_is_unusable_until_created() {
+    let bench = Bench::new();
+    let mut session = bench.open();
+    let mut check = || {
+        assert_fails!(session.read(INDEX, &auth()), Error::Unusable);
+        assert_fails!(session.write(INDEX, &auth(), DATA), Error::Unusable);
+        session.create(INDEX, &auth(), DATA).unwrap();
+        assert_eq!(*session.read(INDEX, &auth()).unwrap(), DATA);
+        assert!(INDEX.exists(&mut &bench).unwrap());
+        INDEX.remove(&mut &bench).unwrap();
+        assert!(!INDEX.exists(&mut &bench).unwrap());
+    };
+    check(); // Absent.
+    bench.define(OURS, &AUTH);
+    check(); // Unwritten.
+    bench.open().create(INDEX, &Auth::new([1; 32]), DATA).unwrap();
+    check(); // Another auth value.
+}
+
+#[test]
+fn another_program_s_index_is_unusable_and_is_left_alone() {
     const OWNER_READ: u32 = 0x0002_0000;
     const AUTH_READ: u32 = 0x0004_0000;
     const NO_DA: u32 = 0x0200_0000;
     const OWNER_WRITE: u32 = 2;
     let bench = Bench::new();
     let mut session = bench.open();
-    let mut check = || {
+    let write = [sized(&[7; 32]), vec![0, 0]].concat();
+    for (attributes, password, writer) in [
+        (OURS & !NO_DA, &[][..], INDEX.handle),
+        (OURS & !AUTH_READ | OWNER_READ, &[], INDEX.handle),
+        (OURS | OWNER_READ | OWNER_WRITE, &AUTH, OWNER),
+    ] {
+        bench.define(attributes, password);
+        assert_eq!(bench.with_password(TpmCc::NvWrite, &[writer, INDEX.handle], &write), 0);
         // Enough for a lockout, where the index allows one.
         for _ in 0..4 {
             assert_fails!(session.read(INDEX, &auth()), Error::Unusable);
             assert_fails!(session.write(INDEX, &auth(), DATA), Error::Unusable);
         }
-        session.create(INDEX, &auth(), DATA).unwrap();
-        assert_eq!(*session.read(INDEX, &auth()).unwrap(), DATA);
-        remove(&mut &bench, INDEX.handle).unwrap();
-    };
-    let write = [sized(&[7; 32]), vec![0, 0]].concat();
-
-    check(); // Absent.
-    bench.define(OURS, &AUTH);
-    check(); // Unwritten.
-    for attributes in [OURS, OURS & !NO_DA, OURS & !AUTH_READ | OWNER_READ] {
-        bench.define(attributes, &[]);
-        assert_eq!(bench.with_password(TpmCc::NvWrite, &[INDEX.handle; 2], &write), 0);
-        check(); // Another auth value.
+        for result in [session.create(INDEX, &auth(), DATA), remove(&mut &bench, INDEX.handle)] {
+            assert!(result.unwrap_err().to_string().contains("another program's"));
+        }
+        let still_there = bench.with_password(TpmCc::NvUndefineSpace, &[OWNER, INDEX.handle], &[]);
+        assert_eq!(still_there, 0);
     }
-    bench.define(OURS | OWNER_READ | OWNER_WRITE, &AUTH);
-    assert_eq!(bench.with_password(TpmCc::NvWrite, &[OWNER, INDEX.handle], &write), 0);
-    check(); // Our auth value, but open to the owner.
+}
+
+#[test]
+fn an_index_of_another_size_is_left_alone() {
+    let bench = Bench::filled();
+    let larger = Index { size: 33, ..INDEX };
+    assert_fails!(bench.open().create(larger, &auth(), &[0; 33]), Error::Invalid(_));
+    assert_fails!(larger.remove(&mut &bench), Error::Invalid(_));
+    assert_eq!(*bench.open().read(INDEX, &auth()).unwrap(), DATA);
 }
 
 #[test]
