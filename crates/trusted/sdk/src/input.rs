@@ -17,7 +17,7 @@ pub struct Input<R> {
 
 /// A result that only the package's developer can open, with `bellerophon open`.
 ///
-/// It is whole only once [`Output::finish`] has been called.
+/// It is whole only once [`Output::finish`] has succeeded. After any failure it never does.
 pub struct Output<W: Write>(Sealer<W>);
 
 impl<R: Read> Input<R> {

@@ -14,9 +14,12 @@ const CHUNK: usize = 64 << 10;
 const TAG: usize = 16;
 
 /// Encrypts what is written to it. Without [`Self::finish`], the stream does not open.
+///
+/// A failure is final: every later call fails too, so no stream with bytes lost or doubled opens.
 pub struct Sealer<W> {
     chunks: Chunks,
     out: W,
+    failed: bool,
 }
 
 /// Decrypts a stream. What it gives is authentic, but only its end shows that it is whole.
@@ -59,13 +62,21 @@ impl Chunks {
 
 impl<W: Write> Sealer<W> {
     pub(crate) fn new(key: &[u8; 32], out: W) -> Self {
-        Self { chunks: Chunks::new(key), out }
+        Self { chunks: Chunks::new(key), out, failed: false }
     }
 
     /// Writes the last chunk, and gives the destination back.
     pub fn finish(mut self) -> io::Result<W> {
-        self.emit()?;
-        self.out.flush().map(|()| self.out)
+        self.attempt(Self::emit)?;
+        self.flush().map(|()| self.out)
+    }
+
+    /// Takes `step` unless an earlier one failed or panicked.
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        if std::mem::replace(&mut self.failed, true) {
+            return Err(io::Error::other("an earlier write to this sealed stream failed"));
+        }
+        step(self).map(|()| self.failed = false)
     }
 
     fn emit(&mut self) -> io::Result<()> {
@@ -81,17 +92,17 @@ impl<W: Write> Sealer<W> {
 
 impl<W: Write> Write for Sealer<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let taken = bytes.get(..CHUNK - self.chunks.buffer.len()).unwrap_or(bytes);
-        self.chunks.buffer.extend_from_slice(taken);
-        if self.chunks.buffer.len() == CHUNK {
-            self.emit()?;
-        }
+        let taken = bytes.get(..CHUNK.saturating_sub(self.chunks.buffer.len())).unwrap_or(bytes);
+        self.attempt(|this| {
+            this.chunks.buffer.extend_from_slice(taken);
+            if this.chunks.buffer.len() == CHUNK { this.emit() } else { Ok(()) }
+        })?;
         Ok(taken.len())
     }
 
     /// Flushes whole chunks. The rest waits, since a short chunk ends the stream.
     fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
+        self.attempt(|this| this.out.flush())
     }
 }
 
@@ -171,6 +182,32 @@ mod tests {
         }
         let error = Opener::new(&[1; 32], Ending).read_exact(&mut [0]).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::Other);
+    }
+
+    /// Keeps every byte, but says that its first write failed, or else its first flush.
+    struct Lying<'a>(&'a mut Vec<u8>, Option<io::ErrorKind>);
+
+    impl Write for Lying<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.extend(bytes);
+            self.flush().map(|()| bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.1.take().map_or(Ok(()), |kind| Err(kind.into()))
+        }
+    }
+
+    #[test]
+    fn a_failed_write_or_flush_is_final() {
+        for length in [5, CHUNK + 5] {
+            let mut sealed = Vec::new();
+            let out = Lying(&mut sealed, Some(io::ErrorKind::WouldBlock));
+            let mut sealer = Sealer::new(&[1; 32], out);
+            sealer.write_all(&vec![7; length]).and_then(|()| sealer.flush()).unwrap_err();
+            assert!(sealer.write(b"again").is_err() && sealer.flush().is_err());
+            assert!(sealer.finish().is_err() && open(&sealed).is_none());
+        }
     }
 
     #[test]
