@@ -152,6 +152,7 @@ fn pack_refuses_what_could_never_run() {
         (r#"(module (import "env" "memory" (memory 1)))"#, "env.memory"),
         ("(module (func (result i32) (i64.const 1)))", "not valid WebAssembly"),
         ("(module (type (func (result i32 i32 i32 i32 i32 i32 i32 i32 i32))))", "8 results"),
+        (r#"(module (memory 1025) (func (export "f")))"#, "64 MiB"),
         ("(module (fun", "cannot pack"),
     ] {
         sandbox.write("bad.wat", source);

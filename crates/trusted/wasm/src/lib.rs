@@ -6,41 +6,55 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod limits;
 mod wasi;
 
-use protocol::function::{Call, Fault, MAX_MODULE, Outcome};
+use protocol::function::{Call, Fault, Outcome};
 use wasmi::{Config, Engine, Error, ExternType, Linker, Module, Store, StoreLimitsBuilder};
 use wasmi::{TrapCode, Val, ValType};
-use wasmparser::{Parser, Payload};
 
+use limits::Refused;
 use wasi::Process;
 
 /// The most linear memory in one call.
 pub const MAX_MEMORY: usize = 64 << 20;
+const MAX_TABLES: usize = 4;
 const MAX_TABLE: usize = 1 << 20;
-const MAX_PARAMETERS: usize = 64;
-const MAX_RESULTS: usize = 8;
 const MAX_DEPTH: usize = 10_000;
 const MAX_STACK: usize = 8 << 20;
 
-/// Says why `module` could never run, if it could not.
+/// Says why `module` could never run, if that shows before its first instruction.
 pub fn check(module: &[u8]) -> Result<(), String> {
-    compile(&engine(), module).map(drop)
+    let mut store = store(&[], Vec::new());
+    let (module, linker) = compile(store.engine(), module)?;
+    // The store has no fuel, so this lays out memory and tables and runs nothing.
+    match linker.instantiate_and_start(&mut store, &module) {
+        Err(error) if error.as_trap_code() != Some(TrapCode::OutOfFuel) => {
+            Err(format!("it cannot start: {error}"))
+        }
+        _ if module.exports().any(|export| export.ty().func().is_some()) => Ok(()),
+        _ => Err("it exports no function to call".into()),
+    }
 }
 
 /// Makes `call`, with at most `fuel`.
 pub fn run(module: &[u8], call: Call, fuel: u64) -> Outcome {
+    let mut store = store(&call.args, call.stdin);
+    let fault = execute(&mut store, module, call.export.as_deref(), &call.args, fuel).err();
+    let Process { stdout, stderr, .. } = store.into_data();
+    Outcome { stdout, stderr, fault }
+}
+
+fn store(args: &[String], stdin: Vec<u8>) -> Store<Process> {
     let limits = StoreLimitsBuilder::new()
         .memory_size(MAX_MEMORY)
         .memories(1)
         .table_elements(MAX_TABLE)
-        .tables(4);
-    let process = Process::new(&call.args, call.stdin, limits.trap_on_grow_failure(true).build());
+        .tables(MAX_TABLES);
+    let process = Process::new(args, stdin, limits.trap_on_grow_failure(true).build());
     let mut store = Store::new(&engine(), process);
     store.limiter(|process| &mut process.limits);
-    let fault = execute(&mut store, module, call.export.as_deref(), &call.args, fuel).err();
-    let Process { stdout, stderr, .. } = store.into_data();
-    Outcome { stdout, stderr, fault }
+    store
 }
 
 fn engine() -> Engine {
@@ -52,12 +66,7 @@ fn engine() -> Engine {
 
 /// Validates `module`, and links what it imports.
 fn compile(engine: &Engine, module: &[u8]) -> Result<(Module, Linker<Process>), String> {
-    if module.len() > MAX_MODULE {
-        return Err("it is larger than the limit of 16 MiB".into());
-    }
-    if has_wide_type(module) {
-        return Err("a function in it has more than 64 parameters or 8 results".into());
-    }
+    limits::check(module).map_err(|Refused(why)| why)?;
     let module = Module::new(engine, module)
         .map_err(|error| format!("it is not valid WebAssembly: {error}"))?;
     let mut linker = Linker::new(engine);
@@ -70,15 +79,6 @@ fn compile(engine: &Engine, module: &[u8]) -> Result<(Module, Linker<Process>), 
         }
     }
     Ok((module, linker))
-}
-
-/// Validation burns no fuel, and takes time and memory for each value of each call.
-fn has_wide_type(module: &[u8]) -> bool {
-    Parser::new(0).parse_all(module).map_while(Result::ok).any(|section| {
-        let Payload::TypeSection(types) = section else { return false };
-        let mut types = types.into_iter_err_on_gc_types().map_while(Result::ok);
-        types.any(|kind| kind.params().len() > MAX_PARAMETERS || kind.results().len() > MAX_RESULTS)
-    })
 }
 
 fn execute(

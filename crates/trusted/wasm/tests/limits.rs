@@ -4,7 +4,26 @@ use bellerophon_wasm::{check, run};
 use protocol::function::{Call, Fault, MAX_MODULE, MAX_STREAM, Outcome};
 
 fn module(text: &str) -> Vec<u8> {
-    wat::parse_str(format!("(module {text})")).unwrap()
+    wat::parse_str(format!(r#"(module {text} (func (export "idle")))"#)).unwrap()
+}
+
+/// A number in five bytes.
+fn number(value: usize) -> Vec<u8> {
+    Vec::from([0, 7, 14, 21, 28].map(|at| (value >> at) as u8 & 0x7f | u8::from(at < 28) << 7))
+}
+
+fn list(count: usize, item: &[u8]) -> Vec<u8> {
+    [number(count), item.repeat(count)].concat()
+}
+
+fn section(id: u8, content: &[u8]) -> Vec<u8> {
+    [&[id], &list(content.len(), &[])[..], content].concat()
+}
+
+/// A module of `count` functions of one type, each with this body.
+fn functions(kind: &[u8], count: usize, body: &[u8]) -> Vec<u8> {
+    let code = list(count, &[&number(body.len()), body].concat());
+    [section(1, &list(1, kind)), section(3, &list(count, &[0])), section(10, &code)].concat()
 }
 
 fn call(module: &[u8], export: &str, args: &[&str], fuel: u64) -> Outcome {
@@ -33,9 +52,8 @@ fn failed(outcome: Outcome, cause: &str) -> bool {
 #[test]
 fn a_module_has_up_to_16_mib_64_parameters_and_8_results() {
     let of_size = |size: usize| {
-        // A custom section with no name, its length in five bytes.
-        let length = [0, 7, 14, 21].map(|shift| ((size - 14) >> shift) as u8 | 0x80);
-        [&b"\0asm\x01\0\0\0\0"[..], &length, &vec![0; size - 13]].concat()
+        let least = module("");
+        [&least[..], &section(0, &vec![0; size - least.len() - 6])].concat()
     };
     check(&of_size(MAX_MODULE)).unwrap();
     assert!(check(&of_size(MAX_MODULE + 1)).unwrap_err().contains("16 MiB"));
@@ -44,6 +62,92 @@ fn a_module_has_up_to_16_mib_64_parameters_and_8_results() {
         check(&module(&format!("(type (func (param{params}) (result{results})))"))).is_ok()
     };
     assert_eq!([(64, 8), (0, 0), (65, 0), (0, 9)].map(is_taken), [true, true, false, false]);
+}
+
+/// None of these modules is whole, so one that is within its limit is refused for another cause.
+#[test]
+fn what_is_costly_to_load_is_counted_before_it_is_validated() {
+    const VOID: &[u8] = &[0x60, 0, 0];
+    let edge = |what: &str, most: usize, sections: &dyn Fn(usize) -> Vec<u8>| {
+        let is_past = [most, most + 1].map(|count| {
+            // A start section at the front makes validation fail at once.
+            let module = [&b"\0asm\x01\0\0\0\x08\x01\0"[..], &sections(count)].concat();
+            let why = check(&module).unwrap_err();
+            why.starts_with("it has more than") && why.contains(what)
+        });
+        assert_eq!(is_past, [false, true], "{what}");
+    };
+    let of = |id, item: &'static [u8]| move |count| section(id, &list(count, item));
+    edge("sections", 999, &|count| section(0, &[0]).repeat(count));
+    edge("types", 10_000, &of(1, VOID));
+    edge("imports", 1000, &of(2, &[0, 0, 0, 0]));
+    edge("functions", 100_000, &of(3, &[0]));
+    edge("functions", 100_000, &of(10, &[2, 0, 0x0b]));
+    edge("globals", 100_000, &of(6, &[0x7f, 0, 0x41, 0, 0x0b]));
+    edge("exports", 100_000, &of(7, &[0, 0, 0]));
+    edge("elements", 1 << 19, &|count| {
+        section(9, &list(2, &[vec![1, 0], list(count, &[0])].concat()))
+    });
+
+    // Two constant expressions: of a global, two offsets, and an element.
+    for (id, before, after) in
+        [(6, &[0x7f, 0][..], &[][..]), (9, &[0], &[0]), (11, &[0], &[0]), (9, &[5, 0x70, 1], &[])]
+    {
+        let most = (1 << 20) - 1 - usize::from(before.len() == 3);
+        edge("constant", most, &|count| {
+            section(id, &list(2, &[before, &vec![1; count], &[0x0b], after].concat()))
+        });
+    }
+
+    edge("one function", 2 << 20, &|count| functions(VOID, 1, &vec![0; count]));
+    edge("locals", 1 << 15, &|count| {
+        functions(VOID, 128, &[&[1], &number(count)[..], &[0x7f]].concat())
+    });
+    edge("nested", 50_000, &|count| {
+        functions(VOID, 1, &[&[0, 2, 0x40, 0x0b], &[2, 0x40].repeat(count)[..]].concat())
+    });
+
+    // Each body starts with a loop of 64 parameters. Then come calls, blocks and branches.
+    let wide = [&[0x60, 64][..], &[0x7f; 64], &[0]].concat();
+    let after_loop = |code: Vec<u8>| functions(&wide, 1, &[vec![0, 3, 0], code].concat());
+    for code in [&[0x10, 0][..], &[0x11, 0, 0], &[0x0d, 0], &[0x0b]] {
+        edge("values", (1 << 18) - 1, &|count| after_loop(code.repeat(count)));
+    }
+    edge("values", (1 << 11) - 1, &|count| {
+        after_loop([vec![0x0e], list(127, &[0]), vec![0]].concat().repeat(count))
+    });
+}
+
+#[test]
+fn what_could_never_start_is_refused_and_nothing_is_run_to_find_out() {
+    for (taken, refused, cause) in [
+        ("(memory 1024)", "(memory 1025)", "64 MiB"),
+        ("(table 1048576 funcref)", "(table 1048577 funcref)", "entries in a table"),
+        (&"(table 1 funcref)".repeat(4), &"(table 1 funcref)".repeat(5), "4 tables"),
+        (
+            r#"(memory 1) (data (i32.const 65535) "a")"#,
+            r#"(memory 1) (data (i32.const 65535) "ab")"#,
+            "cannot start",
+        ),
+        (
+            "(table 1 funcref) (elem (i32.const 0) 0)",
+            "(table 1 funcref) (elem (i32.const 1) 0)",
+            "cannot start",
+        ),
+        ("(start 0) (func (loop (br 0)))", r#"(import "a" "b" (global i32))"#, "not offered"),
+    ] as [(&str, &str, &str); _]
+    {
+        check(&module(taken)).unwrap();
+        assert!(check(&module(refused)).unwrap_err().contains(cause), "{refused}");
+    }
+    let unexported = wat::parse_str(r#"(module (func) (memory (export "memory") 1))"#).unwrap();
+    assert!(check(&unexported).unwrap_err().contains("exports no function"));
+}
+
+#[test]
+fn a_call_checks_the_limits_too() {
+    let costly = module(&"(type (func))".repeat(10_001));
+    assert!(failed(call(&costly, "idle", &[], 1000), "10000 types"));
 }
 
 #[test]

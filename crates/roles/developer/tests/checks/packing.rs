@@ -68,6 +68,10 @@ fn secrets_are_limited_in_number_and_in_bytes() {
     refused!(hello().secret("one", "1").unwrap().secret_files(&rest), Error::TooManySecrets(_));
 }
 
+/// It exports one function, which does nothing.
+const LEAST_MODULE: &[u8] =
+    b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\0\x07\x05\x01\x01f\0\0\x0a\x04\x01\x02\0\x0b";
+
 #[test]
 fn a_function_is_a_valid_module_in_text_or_in_binary() {
     let dir = tempfile::tempdir().unwrap();
@@ -75,8 +79,8 @@ fn a_function_is_a_valid_module_in_text_or_in_binary() {
         fs::write(dir.path().join(name), bytes).unwrap();
         Function::load(&dir.path().join(name))
     };
-    load("a.WAT", "\u{feff}(module)".as_bytes()).unwrap();
-    load("a.wasm", b"\0asm\x01\0\0\0").unwrap();
+    load("a.WAT", "\u{feff}(module (func (export \"f\")))".as_bytes()).unwrap();
+    load("a.wasm", LEAST_MODULE).unwrap();
     refused!(load("a.wasm", b"(module)"), Error::File(disk::Error::WrongKind { .. }));
     refused!(load("a.wasm", b"\0asm\x01"), Error::Module(_));
     refused!(load("a.wat", b"\xff"), Error::Module(_));
@@ -87,9 +91,10 @@ fn a_function_is_a_valid_module_in_text_or_in_binary() {
 fn a_module_s_limit_is_exact() {
     let of_length = |length: usize| {
         // One nameless custom section, after its size in four bytes of LEB128.
-        let size = [0, 7, 14, 21].map(|shift| ((length - 13) >> shift) as u8 & 0x7f);
+        let rest = length - LEAST_MODULE.len() - 5;
+        let size = [0, 7, 14, 21].map(|shift| (rest >> shift) as u8 & 0x7f);
         let size = [size[0] | 0x80, size[1] | 0x80, size[2] | 0x80, size[3]];
-        let mut module = [&b"\0asm\x01\0\0\0\0"[..], &size].concat();
+        let mut module = [LEAST_MODULE, &[0], &size].concat();
         module.resize(length, 0);
         Function::new(module)
     };

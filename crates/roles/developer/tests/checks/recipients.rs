@@ -9,7 +9,8 @@ fn under(change: impl FnOnce(&mut Terms)) -> Result<Recipient> {
 }
 
 fn pack_for(recipient: &Recipient) -> Result<Packed> {
-    let (dir, function) = (tempfile::tempdir().unwrap(), Function::from_text("(module)")?);
+    let function = Function::from_text(r#"(module (func (export "f")))"#)?;
+    let dir = tempfile::tempdir().unwrap();
     developer().pack_function(&function, recipient, dir.path().join("f.pkg"))
 }
 
