@@ -75,7 +75,9 @@ impl Keystore for Enclaves {
 
     fn destroy(&self) -> Result<()> {
         folder::with_room(&self.host, || {
-            let remove = |index| self.carrier.with_tpm(|tpm| tpm::remove(tpm, index));
+            let size = ::keystore::RECORD_SIZE as u16;
+            let remove =
+                |handle| self.carrier.with_tpm(|tpm| tpm::Index { handle, size }.remove(tpm));
             ::keystore::INDEXES.into_iter().try_for_each(remove).map_err(Error::tpm)?;
             // It names the TPM, which may have been replaced.
             let _ = std::fs::remove_file(folder::keystore_path(&self.host, File::Anchor));
