@@ -40,7 +40,8 @@ fn each_key_that_is_issued_or_refused_is_recorded_and_counted() {
 
     let log = String::from_utf8(sandbox.read("logs/server.log")).unwrap();
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let audit: Vec<Value> = lines.filter(|line| line["target"] == "audit").collect();
+    let audit = lines.filter(|line| line["target"] == "audit" && line["outcome"] != "time");
+    let audit: Vec<Value> = audit.collect();
     // The daemon may notice its new pool before it is told to.
     let fetched = String::from_utf8(sandbox.read("logs/machine-1.log")).unwrap();
     let fetched = fetched.matches("INFO provisioned").count();

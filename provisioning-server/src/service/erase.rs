@@ -41,7 +41,7 @@ pub fn run(service: &Weak<Service>, folder: &Folder) {
             }
             service.metrics.erasure_failing.set((erased != Some(present)).into());
         }
-        service.clock.doze(Duration::from_secs(1));
+        std::thread::sleep(service.clock.longest_sleep().min(Duration::from_secs(1)));
     }
 }
 

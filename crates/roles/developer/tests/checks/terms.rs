@@ -23,7 +23,7 @@ fn a_machine_holds_a_package_to_the_terms_that_it_was_packed_with() {
             outcome => outcome.map(|_| None).unwrap(),
         }
     };
-    let function = || Function::from_text("(module)").unwrap();
+    let function = || Function::from_text(r#"(module (func (export "_start")))"#).unwrap();
     assert_eq!(refusal(function()), None);
     assert_eq!(refusal(function().sealed_only(true)), Some(Refusal::SealedOnly));
     assert_eq!(refusal(function().fuel(u64::MAX)), Some(Refusal::TooMuchFuel));
