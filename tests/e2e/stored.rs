@@ -1,11 +1,16 @@
 //! No outage, restart or wrong clock loses a stored package or a live key.
 
 use std::fs::{self, Permissions};
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{self, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::sync::Arc;
+use std::thread;
 
+use clock::FileClock;
+use launch::request::Provision;
 use serde_json::Value;
+use tpm_device::swtpm::Swtpm;
 
 use crate::support::*;
 
@@ -108,8 +113,30 @@ fn a_wrong_clock_on_either_side_erases_no_live_key_and_keeps_no_dead_one() {
     wait_for("it says so", || problem_code(&sandbox) == "clock-mismatch");
     sandbox.run("host provision --host machine-1").fails(3, "would erase live keys");
     sandbox.greets("short.pkg", "machine-1");
+
+    // So it is if only the second of two connections reaches that clock.
+    let (server, relay) =
+        (sandbox.address("/servers/0/listen"), TcpListener::bind(free_address()).unwrap());
+    sandbox.run("sandbox stop . machine-1").ok();
+    let tpm = Swtpm::start(&sandbox.dir.join("hardware/machine-1/tpm")).unwrap();
+    let mut host = sandbox.host("machine-1");
+    host.config.servers = vec![relay.local_addr().unwrap().to_string()];
+    let clock = Arc::new(FileClock::open(&sandbox.clock_file()).unwrap());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for time in [in_the_lead, in_the_lead.plus(HOUR)] {
+                let (caller, _) = relay.accept().unwrap();
+                sandbox.set_server_clock(time);
+                join(&caller, &TcpStream::connect(&server).unwrap());
+            }
+        });
+        let refusal = daemon::ask(&host, clock, Provision).unwrap_err();
+        assert!(matches!(refusal, daemon::Error::ServerAhead { .. }), "{refusal}");
+    });
+    drop(tpm);
     sandbox.set_server_clock(in_the_lead);
-    sandbox.run("host provision --host machine-1").ok();
+    sandbox.run("sandbox start . machine-1").ok();
+    sandbox.greets("short.pkg", "machine-1");
 
     // The host's clock goes back an hour, and half an hour passes.
     sandbox.run("sandbox stop . server").ok();
@@ -125,6 +152,15 @@ fn a_wrong_clock_on_either_side_erases_no_live_key_and_keeps_no_dead_one() {
     assert_ne!(problem_code(&sandbox), "clock-jump");
 }
 
+/// Carries bytes both ways, until the caller hangs up.
+fn join(mut caller: &TcpStream, mut server: &TcpStream) {
+    thread::scope(|scope| {
+        scope.spawn(move || io::copy(&mut server, &mut caller));
+        let _ = io::copy(&mut caller, &mut server);
+        let _ = server.shutdown(Shutdown::Both);
+    });
+}
+
 #[test]
 fn an_upload_that_can_never_run_is_refused_and_expired_ones_make_room() {
     let sandbox = Sandbox::with_clock("");
@@ -134,7 +170,7 @@ fn an_upload_that_can_never_run_is_refused_and_expired_ones_make_room() {
         let length = package.len();
         write!(http, "POST /v1/functions HTTP/1.0\r\nContent-Length: {length}\r\n\r\n").unwrap();
         http.write_all(package).unwrap();
-        std::io::read_to_string(http).unwrap()
+        io::read_to_string(http).unwrap()
     };
     let foreign = fs::read(root().join("tests/samples/1/add.pkg")).unwrap();
     assert!(upload(&foreign).contains(r#""code":"other-manufacturer""#));
@@ -151,4 +187,8 @@ fn an_upload_that_can_never_run_is_refused_and_expired_ones_make_room() {
     assert!(upload(&sandbox.read("add.pkg")).contains(" 201 "));
     let states = Vec::from_iter(listed(&sandbox).iter_mut().map(|it| it["state"].take()));
     assert_eq!(states, ["live", "expired"]);
+
+    sandbox.pack_example("add", "--expires 30d");
+    sandbox.pass(2 * DAY);
+    assert!(upload(&sandbox.read("add.pkg")).contains(r#""code":"lapsed""#));
 }

@@ -36,6 +36,10 @@ impl Sandbox {
         sandbox.start(options)
     }
 
+    pub fn clock_file(&self) -> PathBuf {
+        clock_file(&self.dir)
+    }
+
     /// The time that this sandbox's processes go by.
     pub fn now(&self) -> Timestamp {
         let file = clock_file(&self.dir);

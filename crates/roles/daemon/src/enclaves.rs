@@ -8,8 +8,8 @@ use clock::Clock;
 use disk::Access;
 use launch::Host;
 use platform::Driver;
-use protocol::enclave::{self, Description, Request, WIRE};
-use protocol::{CpuId, Manufacturer, Refusal, Silicon};
+use protocol::enclave::{Description, Request, WIRE};
+use protocol::{CpuId, Manufacturer, Refusal, Silicon, Timestamp};
 use serde::de::DeserializeOwned;
 use sgx_isa::AttributesFlags;
 
@@ -66,18 +66,19 @@ impl Enclaves {
 
     /// Loads the provisioning enclave for one request that needs no server.
     pub fn ask_provisioning<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let carrier = Arc::new(self.carrier.share());
-        self.ask_provisioning_through(carrier.clone(), &carrier, request)
+        self.ask_provisioning_through(self.carrier.share(), Timestamp(u64::MAX), request)
     }
 
-    /// Loads the provisioning enclave for one request. `host` answers its calls, through `carrier`.
+    /// Loads the provisioning enclave for one request. It takes no time past `latest` from a server.
     pub fn ask_provisioning_through<T: DeserializeOwned>(
         &self,
-        host: Arc<dyn enclave::Host + Send + Sync>,
-        carrier: &Carrier,
+        carrier: Carrier,
+        latest: Timestamp,
         request: &Request,
     ) -> Result<T> {
-        let outcome = self.start("provisioning", 1, host)?.ask(request)?;
+        let carrier = Arc::new(carrier);
+        let enclave = self.start("provisioning", 1, latest.0.to_string(), Arc::clone(&carrier))?;
+        let outcome = enclave.ask(request)?;
         let decode = |answer: Vec<u8>| Ok(WIRE.decode(&answer).map_err(|_| Refusal::Host)?.1);
         let refused = |refusal| Error::refused(refusal, carrier.take_trouble(), self.clock.now());
         outcome.and_then(decode).map_err(refused)
@@ -88,7 +89,8 @@ impl Enclaves {
         let mut readers = self.readers.lock().unwrap();
         if !readers.get(&reader).is_some_and(|service| service.is_running()) {
             // Every thread that it has: only requests that are inside can share a TPM read.
-            let service = self.start(reader.name(), usize::MAX, self.carrier.clone())?;
+            let service =
+                self.start(reader.name(), usize::MAX, "worker".into(), Arc::clone(&self.carrier))?;
             readers.insert(reader, service.into());
         }
         Ok(Arc::clone(&readers[&reader]))
@@ -123,7 +125,8 @@ impl Enclaves {
         &self,
         name: &str,
         workers: usize,
-        host: Arc<dyn enclave::Host + Send + Sync>,
+        argument: String,
+        carrier: Arc<Carrier>,
     ) -> Result<Service> {
         folder::with_enclave(&self.host, name, |signed| {
             // Such an enclave would only find no keys, which is harder to make sense of.
@@ -132,7 +135,7 @@ impl Enclaves {
             {
                 return Err(Error::ForeignEnclave(name.into()));
             }
-            Service::start(&*self.cpu, signed, workers, host)
+            Service::start_with(&*self.cpu, signed, workers, argument, carrier)
         })
     }
 }

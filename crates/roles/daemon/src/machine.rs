@@ -69,14 +69,20 @@ impl Machine {
     }
 
     /// Refuses what its clear header shows that this machine will never open.
-    pub(crate) fn check_header(&self, header: &Header) -> Result<()> {
+    /// A copy of what `is_stored` may be of a past epoch, since the stored one has moved on.
+    pub(crate) fn check_header(&self, header: &Header, is_stored: bool) -> Result<()> {
         let (now, ours) = (self.upkeep.time.now(), self.enclaves.manufacturer.id());
         let mismatch = match self.upkeep.seen().keys {
             Some(keys) => stored::mismatch(header, &keys.identity),
             None => (header.identity.manufacturer != ours).then_some(Refusal::OtherManufacturer),
         };
         mismatch.map_or(Ok(()), |refusal| Err(Error::Refused { refusal, now }))?;
-        self.check_expiry(header)
+        self.check_expiry(header)?;
+        if !is_stored && stored::erased_at(header.identity.calendar(), header.major) <= now {
+            let refusal = Refusal::Lapsed { at: ours.schedule.end(header.major) };
+            return Err(Error::Refused { refusal, now });
+        }
+        Ok(())
     }
 
     /// Ends the enclaves that stay loaded, so that they close their TPM sessions.

@@ -60,17 +60,28 @@ impl Service {
         workers: usize,
         host: Arc<dyn Host + Send + Sync>,
     ) -> Result<Self> {
+        Self::start_with(cpu, signed, workers, "worker".into(), host)
+    }
+
+    /// As [`Self::start`]. An enclave runs a worker for each of its arguments, which are all `argument`.
+    pub(crate) fn start_with(
+        cpu: &dyn Driver,
+        signed: &SignedImage,
+        workers: usize,
+        argument: String,
+        host: Arc<dyn Host + Send + Sync>,
+    ) -> Result<Self> {
         let enclave = Enclave::load(cpu, signed)?;
         let (submit, jobs) = mpsc::channel();
         let (submit, jobs) = (Some(submit).into(), jobs.into());
         let shared =
             Arc::new(Shared { host, submit, jobs, exit: OnceLock::new(), given_up: false.into() });
         let threads = enclave.threads().len();
-        let workers = vec![&b"worker"[..]; workers.min(threads)];
         let world = Arc::new(OnlyTheHost(Arc::clone(&shared)));
         let (running, ended) = mpsc::channel();
         let run = move || {
-            let exit = runner::run(enclave, threads, &workers, world.clone());
+            let arguments = vec![argument.as_bytes(); workers.min(threads)];
+            let exit = runner::run(enclave, threads, &arguments, world.clone());
             let _ = world.0.exit.set(exit);
             world.0.close();
             drop((world, running));

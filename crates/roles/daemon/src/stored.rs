@@ -9,7 +9,7 @@ mod reserve;
 
 use std::path::PathBuf;
 
-use failure::{Coded, Kind};
+use failure::{Code, Coded};
 use launch::{Host, Problem};
 use protocol::authenticator::Header;
 use protocol::enclave::Status;
@@ -115,14 +115,16 @@ impl Renewer<'_> {
     /// Gives each package an authenticator that outlasts the keys which an erasure now would take.
     /// It rewrites no package, so its time does not grow with their sizes.
     ///
-    /// It fails only for a fault that may pass. A damaged package holds no erasure up.
+    /// It fails only for a fault of the TPM or an enclave, which may pass. No file holds erasure up.
     pub fn secure_all(&self) -> Result<()> {
         let calendar = self.keys.identity.calendar();
         let failures = self.for_each(|kept, held| match erased_at(calendar, held) <= self.now {
             true => self.fill_reserve(kept, held, self.newest_for(kept, held)),
             false => Ok(()),
         });
-        let may_pass = |(error, _): &(Error, _)| error.code().kind() == Kind::Environment;
+        let may_pass = |(error, _): &(Error, _)| {
+            matches!(error.code(), Code::Tpm | Code::Busy | Code::EnclaveStopped)
+        };
         failures.into_iter().find(may_pass).map_or(Ok(()), |(error, _)| Err(error))
     }
 

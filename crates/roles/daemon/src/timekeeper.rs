@@ -26,21 +26,21 @@ pub struct Timekeeper {
 
 /// A clock that has moved otherwise than the uptime.
 #[derive(Debug, thiserror::Error)]
-#[error("the clock says {}, which {}", show(*said), match unreadable {
+#[error("the clock says {}, which {}", show(said.time), match unreadable {
     Some(why) => format!("cannot be checked ({why}), so no key was erased on its word"),
-    None if said < certain => format!(
+    None if said.time < *certain => format!(
         "is {} earlier than this machine knows it to be, so keys expire by its uptime",
-        show_seconds(certain.since(*said))
+        show_seconds(certain.since(said.time))
     ),
     None => format!(
         "is {} later than this machine can account for, so no key was erased on its word",
-        show_seconds(said.since(*certain))
+        show_seconds(said.time.since(*certain))
     ),
 })]
 pub struct Jump {
     /// The time that it must at least be.
     pub certain: Timestamp,
-    said: Timestamp,
+    said: Reading,
     unreadable: Option<String>,
     /// The machine may just have been off for that long.
     is_plausible: bool,
@@ -75,10 +75,13 @@ impl Timekeeper {
         self.clock.longest_sleep()
     }
 
-    /// Measures from the present reading on, unless the clock has jumped.
+    /// Measures from the present on, so that a reboot loses none of the time that is known to have passed.
     pub fn record(&self) {
-        if let Ok(reading) = self.check() {
-            self.believe(reading);
+        match self.check() {
+            Ok(reading) => self.believe(reading),
+            // A server, or the operator, has yet to say what the time is.
+            Err(Jump { is_plausible: true, .. } | Jump { unreadable: Some(_), .. }) => {}
+            Err(jump) => self.believe(Reading { time: jump.certain, ..jump.said }),
         }
     }
 
@@ -126,7 +129,8 @@ impl Jump {
             Err(_) => (Timestamp(0), false),
         };
         let is_plausible = was_off && (certain..=certain.plus(major.seconds())).contains(&now.time);
-        let jump = Self { certain, said: now.time, unreadable: last.clone().err(), is_plausible };
+        let jump =
+            Self { certain, said: now.clone(), unreadable: last.clone().err(), is_plausible };
         (now.time.0.abs_diff(certain.0) > TOLERANCE).then_some(jump)
     }
 
@@ -134,7 +138,7 @@ impl Jump {
     fn is_borne_out(&self, server: Option<Timestamp>) -> bool {
         server.map_or(self.is_plausible, |theirs| {
             let [first, last] = [theirs.min(self.certain), theirs.max(self.certain)];
-            (first.minus(TOLERANCE)..=last.plus(TOLERANCE)).contains(&self.said)
+            (first.minus(TOLERANCE)..=last.plus(TOLERANCE)).contains(&self.said.time)
         })
     }
 }
@@ -177,5 +181,20 @@ mod tests {
             |time, theirs| jump(time, "b", 0).unwrap().is_borne_out(Some(Timestamp(theirs)));
         assert!(stands(12_300, 12_000) && stands(11_000, 99_000) && stands(4700, 5000));
         assert!(!stands(12_301, 12_000) && !stands(4699, 5000) && !stands(5000, 12_000));
+    }
+
+    #[test]
+    fn a_reboot_during_a_jump_loses_none_of_the_time_that_has_passed() {
+        let dir = tempfile::tempdir().unwrap();
+        let (host, file) =
+            (Host { dir: dir.path().into(), config: Default::default() }, dir.path().join("now"));
+        let start = |time, boot: &str, uptime| {
+            Reading { time: Timestamp(time), boot: boot.into(), uptime }.save(&file).unwrap();
+            let clock = Arc::new(clock::FileClock::open(&file).unwrap());
+            Timekeeper::new(&host, Period(3600.try_into().unwrap()), clock)
+        };
+        start(10_000, "a", 0).record();
+        start(900_000, "a", 500_000).record();
+        assert_eq!(start(900_010, "b", 10).now(), Timestamp(510_010));
     }
 }

@@ -24,6 +24,8 @@ use crate::timekeeper::Timekeeper;
 use crate::{Error, Result, folder};
 use keystore::Keystore;
 
+/// The seconds that a fetch may take, however short the minor epochs are.
+const EXCHANGE: u64 = 10;
 /// How long, and for how many tries, a key waits for packages that a fault keeps from being secured.
 const LONGEST_HOLD: (u64, u32) = (600, 3);
 
@@ -199,13 +201,15 @@ impl Upkeep {
 
     /// Gets the stored packages ready for the loss of each key that an erasure at `now` would take.
     fn secure_stored(&self, hold: &mut Option<Hold>, now: Timestamp) -> Result<()> {
-        let Some(keys) = self.seen().keys.filter(|_| stored::any(&self.host)) else {
+        let first_loss = |keys: Status| {
+            let loss = stored::erased_at(keys.identity.calendar(), *keys.majors.first()?);
+            (loss <= now && stored::any(&self.host)).then_some((loss, keys))
+        };
+        let Some((first_loss, keys)) = self.seen().keys.and_then(first_loss) else {
+            *hold = None;
             return Ok(());
         };
-        let calendar = keys.identity.calendar();
-        let first_loss = keys.majors.first().map(|first| stored::erased_at(calendar, *first));
-        let Some(first_loss) = first_loss.filter(|loss| *loss <= now) else { return Ok(()) };
-        // Only the key that outlives its epoch waits for them.
+        // All that goes before that key need not wait for them.
         self.rotate_to(self.time.now().min(first_loss.minus(1)))?;
         let Err(error) = self.with_renewer(&keys, now, |it| it.secure_all()) else {
             *hold = None;
@@ -281,30 +285,39 @@ impl Upkeep {
     }
 
     /// The enclave erases by the server's clock before it takes a key. So that clock is read first,
-    /// and the stored packages are made ready for what it will erase.
+    /// and the stored packages are made ready for what it will erase. The fetch may reach another
+    /// replica, or stall, so the enclave is also told the latest time that is safe.
     fn fetch_from(&self, server: &str, major: Major) -> Result<Status> {
         let minor = folder::membership(&self.host)?.minor;
         let calendar = Calendar { schedule: self.schedule, minor };
-        let (asked, theirs) = (self.time.now(), self.keystore.server_time(server)?);
-        if calendar.horizon(theirs) > asked {
-            let (server, ours) = (server.into(), self.time.now());
-            return Err(match calendar.horizon(theirs) > ours {
-                true => Error::ServerAhead { server, theirs, ours },
-                false => Error::TooSlow(server),
-            });
-        }
-        // Both clocks count whole seconds.
-        let their_time = || self.time.now().plus(theirs.since(asked) + 1);
+        let harmless =
+            |ours: Timestamp| calendar.next_rotation(ours).minus(1).max(ours.plus(EXCHANGE));
+        let check = |theirs| match self.time.now() {
+            ours if theirs > harmless(ours) => {
+                Err(Error::ServerAhead { server: server.into(), theirs, ours })
+            }
+            ours => Ok(theirs.since(ours)),
+        };
+        let ahead = check(self.keystore.server_time(server)?)?;
+
         let mut hold = self.change.lock().unwrap();
         let held = self.read_keys(&self.turn.lock().unwrap())?.map(|keys| keys.majors);
-        let secured = their_time();
+        // Both clocks count whole seconds.
+        let secured = self.time.now().plus(ahead + 1);
         self.secure_stored(&mut hold, secured)?;
         let losses = held.into_iter().flatten().map(|major| stored::erased_at(calendar, major));
         let next_loss = losses.filter(|loss| *loss > secured && stored::any(&self.host)).min();
-        self.write_keys(|| {
-            let within = next_loss.map_or(u64::MAX, |loss| loss.since(their_time()));
-            self.keystore.fetch(server, major, within)
-        })
+        let mut latest = next_loss.map_or(Timestamp(u64::MAX), |loss| loss.minus(1));
+        let outcome = self.write_keys(|| {
+            latest = latest.min(harmless(self.time.now()));
+            self.keystore.fetch(server, major, latest)
+        });
+        match outcome.as_ref().err().and_then(Error::refusal) {
+            Some(&Refusal::Denied(Denial::WrongEpoch { now: theirs })) if theirs > latest => {
+                check(theirs).and(Err(Error::TooSlow(server.into())))
+            }
+            _ => outcome,
+        }
     }
 
     /// Tries each server, in a random order, until one has answered for good or ill.

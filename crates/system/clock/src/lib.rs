@@ -40,7 +40,7 @@ pub trait Clock: Send + Sync {
 }
 
 /// A clock and the uptime at one moment.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Reading {
     /// What the clock said.

@@ -21,7 +21,8 @@ use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::functions::{self, Pool};
-use crate::{Error, Machine, stored};
+use crate::stored::{self, Standing};
+use crate::{Error, Machine};
 
 /// Requests beyond this many at once are turned away.
 const MAX_REQUESTS: usize = 128;
@@ -76,11 +77,12 @@ async fn upload(
     let (permit, package) = endpoint.admit(&headers, body, Package::MAX_FUNCTION as usize).await?;
     blocking(permit, move || {
         let package = functions::received(package.into())?;
-        endpoint.machine.check_header(&functions::parse(&package)?.0.header)?;
+        let header = functions::parse(&package)?.0.header;
         let package = package.into_bytes();
         // Of the whole upload, so that nobody can replace another's package with a broken one.
         let id = protocol::Bytes(unlock::hash("bellerophon upload", &[&package])).to_string();
         let path = endpoint.path(&id)?;
+        endpoint.machine.check_header(&header, path.exists())?;
         disk::create_dir(&endpoint.packages, Access::Public)?;
         if !path.exists() && !endpoint.has_room() && !endpoint.make_room()? {
             return Err(Rejection(
@@ -208,15 +210,15 @@ impl Endpoint {
             && self.packages.read_dir().map_or(0, Iterator::count) < MAX_PACKAGES
     }
 
-    /// Removes the uploads that have expired, and says whether there is room then.
+    /// Removes the uploads that will never open again, and says whether there is room then.
     fn make_room(&self) -> Result<bool, Error> {
         let Machine { enclaves, upkeep, .. } = &*self.machine;
         let is_an_upload = |path: &PathBuf| {
             let id = path.file_stem().unwrap_or_default().to_string_lossy();
             self.path(&id).is_ok_and(|upload| upload == *path)
         };
-        for it in stored::list(&enclaves.host, None, upkeep.time.now())? {
-            if it.standing == stored::Standing::Expired && is_an_upload(&it.path) {
+        for it in stored::list(&enclaves.host, upkeep.seen().keys.as_ref(), upkeep.time.now())? {
+            if matches!(it.standing, Standing::Expired | Standing::Lost) && is_an_upload(&it.path) {
                 let _ = std::fs::remove_file(it.path);
             }
         }

@@ -1,18 +1,14 @@
 //! What upkeep asks of the manufacturer's enclaves, and through them of its servers.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use clock::Clock;
 use disk::Document;
 use documents::Card;
 use launch::Host;
-use protocol::enclave::{self, Call, File, Request, Status};
+use protocol::enclave::{File, Request, Status};
 use protocol::provisioning::{Denial, NEVER_ISSUED};
 use protocol::{Major, Refusal, Timestamp};
 
 use crate::enclaves::{Enclaves, Reader};
-use crate::{Carrier, Error, Result, folder};
+use crate::{Error, Result, folder};
 
 /// Every way in which upkeep uses a machine's keys.
 pub trait Keystore: Send + Sync {
@@ -23,8 +19,8 @@ pub trait Keystore: Send + Sync {
     /// The clock of a server. Asking changes nothing on either side.
     fn server_time(&self, server: &str) -> Result<Timestamp>;
     /// Erases what has expired by the server's clock, and then installs the key of `major`.
-    /// It changes nothing unless the server has read its clock `within` so many seconds.
-    fn fetch(&self, server: &str, major: Major, within: u64) -> Result<Status>;
+    /// It changes nothing unless that clock is at `latest` or before.
+    fn fetch(&self, server: &str, major: Major, latest: Timestamp) -> Result<Status>;
     /// Needs the key of the authenticator's own epoch, and not that of `to`.
     fn reencrypt(&self, authenticator: &[u8], to: Major) -> Result<Vec<u8>>;
     /// Has the enclaves that stay loaded drop the keys that were erased.
@@ -51,10 +47,9 @@ impl Keystore for Enclaves {
         }
     }
 
-    fn fetch(&self, server: &str, major: Major, within: u64) -> Result<Status> {
-        let before = self.clock.now().plus(within);
+    fn fetch(&self, server: &str, major: Major, latest: Timestamp) -> Result<Status> {
         folder::with_room(&self.host, || {
-            let status = ask(self, server, major, before)?;
+            let status = ask(self, server, major, latest)?;
             let (card, path) =
                 (Card::new(&status.identity, self.cpu_id()?), self.host.join(Host::CARD));
             if !Card::load(&path).is_ok_and(|written| written == card) {
@@ -86,7 +81,7 @@ impl Keystore for Enclaves {
     }
 }
 
-fn ask(enclaves: &Enclaves, server: &str, major: Major, before: Timestamp) -> Result<Status> {
+fn ask(enclaves: &Enclaves, server: &str, major: Major, latest: Timestamp) -> Result<Status> {
     let membership = folder::membership(&enclaves.host)?;
     let request = Request::Provision {
         provider: membership.provider(),
@@ -94,27 +89,5 @@ fn ask(enclaves: &Enclaves, server: &str, major: Major, before: Timestamp) -> Re
         major,
         receipt_enclave: folder::receipt_enclave(&enclaves.host),
     };
-    let (carrier, clock) = (enclaves.carrier.with_server(server)?, Arc::clone(&enclaves.clock));
-    let host = Arc::new(Deadline { carrier, clock, before, was_missed: false.into() });
-    let outcome = enclaves.ask_provisioning_through(host.clone(), &host.carrier, &request);
-    if host.was_missed.load(Relaxed) { Err(Error::TooSlow(server.into())) } else { outcome }
-}
-
-/// A carrier that ends a provisioning which the server was too slow to start.
-struct Deadline {
-    carrier: Carrier,
-    clock: Arc<dyn Clock>,
-    before: Timestamp,
-    was_missed: AtomicBool,
-}
-
-impl enclave::Host for Deadline {
-    fn call(&self, call: Call) -> Result<Vec<u8>, Refusal> {
-        // By this call the server has given its time, and the enclave has not yet erased by it.
-        if matches!(call, Call::Sign(_)) && self.clock.now() >= self.before {
-            self.was_missed.store(true, Relaxed);
-            return Err(Refusal::Host);
-        }
-        self.carrier.call(call)
-    }
+    enclaves.ask_provisioning_through(enclaves.carrier.with_server(server)?, latest, &request)
 }

@@ -83,9 +83,11 @@ impl State {
             .is_some_and(|it| it.majors.contains(&header.major) && header.expires > it.horizon)
     }
 
-    fn server_time(&self) -> Result<Timestamp> {
+    fn server_time(&mut self) -> Result<Timestamp> {
         let cause = std::io::ErrorKind::ConnectionRefused.into();
-        let time = skewed(self.now, self.faults.server_skew);
+        // Of two replicas behind one address, only one has the wrong clock.
+        let skew = if self.rng.u8(..4) == 0 { 0 } else { self.faults.server_skew };
+        let time = skewed(self.now, skew);
         (!self.faults.no_server)
             .then_some(time)
             .ok_or(Error::ServerUnreachable { address: "".into(), cause })
@@ -117,15 +119,11 @@ impl Keystore for World {
         self.call(|it| it.server_time())
     }
 
-    fn fetch(&self, _: &str, major: Major, within: u64) -> Result<Status> {
-        let before = self.state().now.plus(within);
+    fn fetch(&self, _: &str, major: Major, latest: Timestamp) -> Result<Status> {
         let now = self.with_tpm(|it| {
             let (now, schedule) = (it.server_time()?, it.identity.manufacturer.schedule);
-            if !(schedule.issued_from(major)..schedule.end(major)).contains(&now) {
+            if !(schedule.issued_from(major)..schedule.end(major)).contains(&now) || now > latest {
                 return Err(it.refused(Refusal::Denied(Denial::WrongEpoch { now })));
-            }
-            if it.now >= before {
-                return Err(Error::TooSlow(String::new()));
             }
             let (identity, horizon) = (it.identity.clone(), Timestamp(0));
             it.keys.get_or_insert(Status { identity, horizon, majors: Vec::new(), tpm_writes: 0 });
