@@ -79,9 +79,16 @@ fn the_enclave_trusts_a_delegation_s_tls_key_only_as_its_pass_says() {
     };
     let untrusted = |sent| (sent, Refusal::UntrustedServer);
     assert_eq!(serve(&delegated, Major(0), None, &|_| ()).0, 3);
+    let unproved = (1, Refusal::Denied(Denial::NotDelegated));
     for outside in [Major(1), NEVER_ISSUED] {
-        assert_eq!(serve(&delegated, outside, None, &|_| ()), untrusted(1));
+        assert_eq!(serve(&delegated, outside, None, &|_| ()), unproved);
     }
+    let mut theirs = scope;
+    theirs.providers[0].key = folder.manufacturer.server_key;
+    let theirs = master.delegate(&folder.manufacturer, &theirs).unwrap();
+    assert_eq!(serve(&theirs, Major(0), None, &|_| ()), unproved);
+    let told = serve(&theirs, NEVER_ISSUED, Some(now), &|_| ()).1;
+    assert_eq!(told, Refusal::Denied(Denial::WrongEpoch { now }));
     let end = schedule.end(Major(0));
     for time in [end, schedule.issued_from(Major(0)).minus(1)] {
         assert_eq!(serve(&delegated, Major(0), None, &|offer| offer.now = time), untrusted(2));
@@ -143,6 +150,8 @@ fn an_old_disk_opens_nothing_after_a_renewal_or_an_epoch_s_end() {
     // Enclaves that refuse the shared key still take this server, and no longer the master's.
     let sign = "manufacturer sign-enclaves --dir manufacturer -o machine-1/enclaves";
     sandbox.run(&format!("{sign} --refuse-shared-tls-key")).ok();
+    // The choice outlasts the flag.
+    sandbox.run(sign).ok();
     sandbox.point_at("machine-1", &replica.address);
     sandbox.run("host provision --host machine-1").ok();
     let rig = Rig::take_over(&sandbox, "machine-1");

@@ -2,8 +2,8 @@
 
 use keystore::{SealKey, Writer};
 use protocol::enclave::{Call, Description, File, Host};
-use protocol::provisioning::{Hello, Offer, Statement};
-use protocol::{Bytes, Major, PoolName, Provider, Refusal, scram};
+use protocol::provisioning::{Denial, Hello, Offer, Statement};
+use protocol::{Bytes, Major, PoolName, Provider, Refusal, Timestamp, scram};
 use runtime::Outside;
 
 use crate::provisioning_key;
@@ -25,7 +25,9 @@ pub fn provision(
     let hello = Hello { cpu, svn, provider, pool, major, receipt_enclave, scram };
     let challenge: String = server.ask(&hello)?;
     // Before the proof: with the verifier, one proof is enough to pose as this CPU.
-    trust_if(server.terms.as_ref().is_none_or(|terms| terms.cover(major)))?;
+    if server.terms.as_ref().is_some_and(|terms| !terms.cover(provider, major)) {
+        return Err(Refusal::Denied(Denial::NotDelegated));
+    }
     let password = provisioning_key(svn)?.password();
     let (expected, proof) =
         client.prove(&*password, &challenge).map_err(|_| Refusal::UntrustedServer)?;
@@ -33,6 +35,9 @@ pub fn provision(
     expected.verify(&offer.scram).map_err(|_| Refusal::UntrustedServer)?;
     trust_if(server.terms.as_ref().is_none_or(|it| it.manufacturer == offer.manufacturer.id()))?;
     trust_if(offer.is_timely(major))?;
+    if latest_time().is_some_and(|latest| offer.now > latest) {
+        return Err(Refusal::Denied(Denial::WrongEpoch { now: offer.now }));
+    }
 
     let statement = Statement::new(&hello, &offer, &server.binding()?);
     let approval = Outside.call(Call::Sign(statement.clone()))?;
@@ -43,6 +48,12 @@ pub fn provision(
     // host does not ask for this epoch again.
     Outside.call(Call::Store(File::receipt_key(major), receipt_key))?;
     keystore.install(major, tree)
+}
+
+/// The latest server time that the host accepts: it never sees the offer, by whose time keys are
+/// erased. A false limit only denies service.
+fn latest_time() -> Option<Timestamp> {
+    std::env::args_os().next()?.to_str()?.parse().ok().map(Timestamp)
 }
 
 fn trust_if(holds: bool) -> Result<(), Refusal> {

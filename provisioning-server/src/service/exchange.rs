@@ -38,7 +38,7 @@ pub async fn attend(
     let hello: Hello = channel.receive(STEP_TIME).await?;
     let (started, mut firmware) = (Instant::now(), None::<Firmware>);
     let provision = async {
-        check_servable(service, hello.major).await?;
+        check_servable(service, &hello).await?;
         let proved = authenticate(service, &mut channel, &hello).await?;
         drop(place);
         firmware = proved.cpu.level.map(|(level, _)| level);
@@ -68,10 +68,12 @@ pub async fn attend(
     channel.close().await
 }
 
-/// Denies at once what the enclave would give no proof for: the time, or an epoch past our pass.
+/// Denies at once what the enclave would give no proof for: the time, or what our pass lacks.
 /// So asking for the time costs no query, and none of the CPU's allowance.
-async fn check_servable(service: &Service, major: Major) -> Result<(), Denial> {
-    let in_pass = service.keys.read().await.pass().is_none_or(|pass| pass.terms.cover(major));
+async fn check_servable(service: &Service, hello: &Hello) -> Result<(), Denial> {
+    let Hello { provider, major, .. } = *hello;
+    let in_pass =
+        service.keys.read().await.pass().is_none_or(|pass| pass.terms.cover(provider, major));
     if major != NEVER_ISSUED && in_pass {
         return Ok(());
     }

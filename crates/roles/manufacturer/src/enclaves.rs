@@ -16,6 +16,8 @@ use sgx_isa::AttributesFlags;
 use crate::{Error, Folder, Result};
 
 const PLAN: &str = include_str!("../../../../sgx-config/enclaves.toml");
+/// An empty file. While the folder has it, no enclave is signed to trust the shared TLS key.
+const REFUSAL: &str = "refuse-shared-tls-key";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,17 +43,22 @@ impl Folder {
     /// Developers pack functions for exactly one function enclave, so the public file is
     /// rewritten to name this one.
     pub fn sign_enclaves(&self, output: &Path, isvsvn: Option<u16>) -> Result<u16> {
+        let refusal = self.dir.join(REFUSAL);
+        if refusal.try_exists().map_err(disk::Error::io("read", &refusal))? {
+            return self.sign_trusting(output, isvsvn, &[]);
+        }
         self.sign_trusting(output, isvsvn, &[(SERVER_KEY, &self.manufacturer.server_key.0.0)])
     }
 
     /// As [`Self::sign_enclaves`], but these talk only to a server with a TLS key of its own:
-    /// not to one with the manufacturer's, which a thief may have.
+    /// not to one with the manufacturer's, which a thief may have. The folder remembers that.
     pub fn sign_enclaves_refusing_shared_tls_key(
         &self,
         output: &Path,
         isvsvn: Option<u16>,
     ) -> Result<u16> {
-        self.sign_trusting(output, isvsvn, &[])
+        disk::write(&self.dir.join(REFUSAL), Access::Private, |_| Ok(()))?;
+        self.sign_enclaves(output, isvsvn)
     }
 
     fn sign_trusting(

@@ -53,6 +53,8 @@ pub enum Error {
     NeedsMaster,
     #[error("a delegation has at most 10,000 combinations of provider, level and epoch")]
     TooManyGrants,
+    #[error("a delegation with its own TLS key has at most 1,000 providers")]
+    TooManyProviders,
     #[error("a provider's minor period does not fit the major period")]
     BadPeriod,
     #[error("cannot lay out the {enclave} enclave: {cause}")]
@@ -143,7 +145,7 @@ impl Coded for Error {
             | Self::DamagedEndorsementKey(_) => Code::Malformed,
             Self::WrongRecoveryKey(_) | Self::ForgedEnrolment(_) => Code::Forged,
             Self::NeedsMaster => Code::NeedsMaster,
-            Self::TooManyGrants => Code::TooLarge,
+            Self::TooManyGrants | Self::TooManyProviders => Code::TooLarge,
             Self::BadPeriod => Code::BadPeriod,
             Self::RealCpus => Code::WrongSilicon,
             Self::NeedsRoots => Code::NeedsRoots,

@@ -79,8 +79,8 @@ impl Folder {
         Vault::to_read(self)?.keys()
     }
 
-    /// Erases a delegation's keys for the epochs before `present`, from every copy of this folder,
-    /// and says whether it had any. It also finishes an erasure that was cut off.
+    /// Erases a strict delegation's keys for the epochs before `present`, from every copy of this
+    /// folder, and says whether it had any. It also finishes an erasure that was cut off.
     pub fn erase_before(&self, present: Major) -> Result<bool> {
         let vault = Vault::to_write(self)?;
         let mut keys = vault.keys()?;

@@ -27,6 +27,8 @@ use crate::{Error, Result};
 
 /// The most combinations of provider, firmware level and epoch in one delegation.
 const MAX_GRANTS: usize = 10_000;
+/// The most providers in a pass. Each takes up to 39 bytes of a TLS message, which holds 64 KiB.
+const MAX_PROVIDERS: usize = 1000;
 
 /// Every secret that a server, or the manufacturer itself, holds.
 #[derive(Serialize, Deserialize)]
@@ -180,13 +182,18 @@ impl Keys {
 
     /// Keys that serve `scope` and nothing else, and can neither sign enclaves nor enrol.
     ///
-    /// Those from a strict master are strict, and have a TLS key for just these epochs.
+    /// Those from a strict master are strict, and have a TLS key for just these providers and
+    /// epochs.
     pub fn delegate(&self, manufacturer: &Manufacturer, scope: &Scope) -> Result<Self> {
+        if self.is_strict() && scope.providers.len() > MAX_PROVIDERS {
+            return Err(Error::TooManyProviders);
+        }
         let mut keys = self.delegate_sharing_tls_key(manufacturer, scope)?;
         if let Authority::StrictDelegated(_, pass) = &mut keys.authority {
             let tls = SecretKey::generate();
             let (key, epochs) = (public_key(&tls), scope.epochs.clone());
-            let terms = Terms { manufacturer: manufacturer.id(), key, epochs };
+            let providers = scope.providers.clone();
+            let terms = Terms { manufacturer: manufacturer.id(), key, providers, epochs };
             *pass = Some(Pass { signature: self.sign(&terms.to_sign())?, terms });
             keys.tls = bytes(tls);
         }
@@ -249,12 +256,10 @@ impl Keys {
     }
 
     /// Wipes a delegation's keys for the epochs before `present`, and says whether it had any.
+    ///
+    /// One that is not strict keeps them: copies of a first release's folder may share its TPM key.
     pub fn forget_before(&mut self, present: Major) -> bool {
-        let (Authority::Delegated(grants) | Authority::StrictDelegated(grants, _)) =
-            &mut self.authority
-        else {
-            return false;
-        };
+        let Authority::StrictDelegated(grants, _) = &mut self.authority else { return false };
         let before = grants.len();
         grants.retain(|grant| grant.names.2 >= present);
         // Those that moved up have left copies behind.
@@ -369,6 +374,15 @@ mod tests {
         };
         assert!(matches!(refusal(0..1000), Some(Error::BadPeriod)));
         assert!(matches!(refusal(0..1001), Some(Error::TooManyGrants)));
+
+        let master = master.into_strict();
+        let refusal = |count| {
+            let providers = vec![provider(2, 600); count];
+            let scope = Scope { providers, firmware: Vec::new(), epochs: 0..1 };
+            master.delegate(&manufacturer, &scope).err()
+        };
+        assert!(refusal(1000).is_none());
+        assert!(matches!(refusal(1001), Some(Error::TooManyProviders)));
     }
 
     #[test]
@@ -380,12 +394,15 @@ mod tests {
             let shares = public_key(&keys.tls_key().unwrap()) == manufacturer.server_key;
             (keys.version().0, shares, keys.pass().map(|pass| pass.terms.epochs.clone()))
         };
-        assert_eq!(facts(&master.delegate(&manufacturer, &scope).unwrap()), (1, true, None));
+        let mut lenient = master.delegate(&manufacturer, &scope).unwrap();
+        assert_eq!(facts(&lenient), (1, true, None));
+        assert!(!lenient.forget_before(Major(7)));
         let master = master.into_strict();
         let sharing = master.delegate_sharing_tls_key(&manufacturer, &scope).unwrap();
         assert_eq!(facts(&sharing), (2, true, None));
         let mut own = master.delegate(&manufacturer, &scope).unwrap();
         assert_eq!(facts(&own), (2, false, Some(5..7)));
+        assert_eq!(own.pass().unwrap().terms.providers, scope.providers);
         assert!(matches!(own.sign(b""), Err(Error::NeedsMaster)));
 
         let forgot = [5, 6, 6, 7].map(|present| own.forget_before(Major(present)));

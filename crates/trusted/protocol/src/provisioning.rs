@@ -38,7 +38,7 @@ pub const CERTIFYING_KEY: &str = "certifying-key";
 /// Stretching slows down guesses at a password. This one is 128 random bits.
 pub const SCRAM_ITERATIONS: u32 = 1;
 
-/// The manufacturer's word that a TLS key is a server's, for some major epochs.
+/// The manufacturer's word that a TLS key is a server's, for some providers and major epochs.
 ///
 /// The server presents it in the handshake, in place of the bare key.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub struct Terms {
     pub manufacturer: ManufacturerId,
     /// The server's TLS key.
     pub key: PublicKey,
+    /// The providers whose machines it may serve.
+    pub providers: Vec<Provider>,
     /// The major epochs that it may be asked for. They never hold [`NEVER_ISSUED`].
     pub epochs: Range<u32>,
 }
@@ -71,9 +73,9 @@ impl Terms {
         wire::encode(&("bellerophon server pass", self))
     }
 
-    /// Whether the server may serve `major`.
-    pub fn cover(&self, major: Major) -> bool {
-        self.epochs.contains(&major.0)
+    /// Whether the server may serve a machine of `provider` in `major`.
+    pub fn cover(&self, provider: Provider, major: Major) -> bool {
+        self.providers.contains(&provider) && self.epochs.contains(&major.0)
     }
 
     /// The first second after the last epoch.

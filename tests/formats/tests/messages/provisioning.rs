@@ -62,7 +62,9 @@ fn a_server_s_pass_keeps_its_bytes() {
     let (fingerprint, silicon) = (Bytes([0xf1; 32]), Silicon::Hardware);
     let schedule = Schedule { origin: Timestamp(1), major: Period(2.try_into().unwrap()) };
     let manufacturer = ManufacturerId { fingerprint, silicon, schedule };
-    let terms = Terms { manufacturer, key: PublicKey(Bytes([0xf2; 33])), epochs: 3..4 };
+    let minor = Period(5.try_into().unwrap());
+    let providers = vec![protocol::Provider { key: PublicKey(Bytes([0xf4; 33])), minor }];
+    let terms = Terms { manufacturer, key: PublicKey(Bytes([0xf2; 33])), providers, epochs: 3..4 };
     Pins::default()
         .bytes("Terms::to_sign", terms.to_sign())
         .message(Pass::WIRE, "Pass", Pass { terms, signature: Bytes([0xf3; 64]) })

@@ -15,7 +15,7 @@ use protocol::aead;
 use protocol::wire::Codec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tpm::{Auth, Curve, EndorsementKey, Index, Session};
+use tpm::{Auth, Curve, EndorsementKey, Index, Session, Transport};
 use tpm_device::Device;
 use zeroize::Zeroizing;
 
@@ -95,7 +95,7 @@ impl<'a> Vault<'a> {
         File::open(dir).and_then(|it| it.sync_all()).map_err(disk::Error::io("write", dir))?;
         let (live, _) = self.stored()?;
         for slot in read::<Vec<Slot>>(&list)?.iter().filter(|slot| slot.handle != live.handle) {
-            slot.erase(self.folder).map_err(Error::Tpm)?;
+            slot.erase(&mut Device::new(self.folder.tpm())).map_err(Error::Tpm)?;
         }
         disk::sweep(&list);
         Ok(fs::remove_file(&list).map_err(disk::Error::io("remove", &list))?)
@@ -170,13 +170,19 @@ impl Slot {
     }
 
     /// Only an index that takes our auth value is ours to remove.
-    fn erase(&self, folder: &Folder) -> tpm::Result<()> {
-        let written = self.session(folder)?.write(self.index(), &Auth::new(*self.auth), &[0; 32]);
-        match written {
-            Ok(()) => tpm::remove(&mut Device::new(folder.tpm()), self.handle),
-            Err(tpm::Error::Unusable) => Ok(()),
-            Err(error) => Err(error),
+    fn erase(&self, device: &mut impl Transport) -> tpm::Result<()> {
+        // A lost session looks like an index that is absent or another's, so a fresh one must agree.
+        for _ in 0..2 {
+            let auth = Auth::new(*self.auth);
+            let written =
+                Session::open(&mut *device, &self.tpm)?.write(self.index(), &auth, &[0; 32]);
+            match written {
+                Ok(()) => return tpm::remove(device, self.handle),
+                Err(tpm::Error::Unusable) => {}
+                Err(error) => return Err(error),
+            }
         }
+        Ok(())
     }
 
     fn session(&self, folder: &Folder) -> tpm::Result<Session<Device>> {
@@ -221,8 +227,33 @@ mod tests {
         let (theirs, _) = Vault::to_read(&folder).unwrap().stored().unwrap();
         let ours = Slot { auth: [7; 32].into(), ..theirs };
         assert!(!ours.claim(&folder, &[1; 32]).unwrap());
-        ours.erase(&folder).unwrap();
+        ours.erase(&mut Device::new(folder.tpm())).unwrap();
         assert!(folder.keys().is_ok());
+    }
+
+    /// Answers the first NV_Write with TPM_RC_HANDLE, as after a lost session.
+    struct Forgetful {
+        device: Device,
+        has_failed: bool,
+    }
+
+    impl Transport for Forgetful {
+        fn exchange(&mut self, command: &[u8]) -> std::io::Result<Vec<u8>> {
+            if command[6..10] == [0, 0, 0x01, 0x37] && !self.has_failed {
+                self.has_failed = true;
+                return Ok(vec![0x80, 0x01, 0, 0, 0, 10, 0, 0, 0x01, 0x8b]);
+            }
+            self.device.exchange(command)
+        }
+    }
+
+    #[test]
+    fn a_lost_session_does_not_count_as_an_erasure() {
+        let (folder, _tpm, _dir) = server();
+        let (slot, _) = Vault::to_read(&folder).unwrap().stored().unwrap();
+        let mut tpm = Forgetful { device: Device::new(folder.tpm()), has_failed: false };
+        slot.erase(&mut tpm).unwrap();
+        assert!(tpm.has_failed && !slot.index().exists(&mut tpm).unwrap());
     }
 
     #[test]
