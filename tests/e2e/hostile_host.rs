@@ -191,6 +191,8 @@ fn an_authenticator_moves_where_it_was_asked_to_or_nowhere() {
             }
             false
         };
+        // Earlier attacks leave sessions in the TPM, whose removal is no part of the exchange.
+        rig.start(enclave, rig.honest()).ask(&request).unwrap().unwrap();
         Meddler::after(move |call| honest.call(call), |host| drop(ask(host).unwrap()))
             .attack(ask, judge);
     }

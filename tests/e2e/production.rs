@@ -129,9 +129,8 @@ fn metrics_follow_the_keys_and_are_the_ones_that_the_alerts_use() {
 
     sandbox.run("sandbox stop . server").ok();
     sandbox.run("host provision --host machine-1 --start-over").fails(4, "cannot reach");
-    assert_eq!(
-        (metric("upkeep_failures_total"), metric("keys_until_timestamp_seconds")),
-        (Some(1), Some(0))
-    );
+    // The daemon's own attempts count too.
+    assert!(metric("upkeep_failures_total") >= Some(1));
+    assert_eq!(metric("keys_until_timestamp_seconds"), Some(0));
     assert!(get("/readyz").contains(" 503 ") && get("/healthz").contains(" 200 "));
 }

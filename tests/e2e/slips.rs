@@ -17,7 +17,7 @@ const VARIABLE: &str = "BELLEROPHON_SIGNING_KEY";
 /// The stored samples, with a module to pack. Nothing runs there.
 fn desk() -> Sandbox {
     let sandbox = Sandbox::sample();
-    sandbox.write("f.wat", "(module)");
+    sandbox.write("f.wat", r#"(module (func (export "_start")))"#);
     sandbox.write("hello", images::HELLO);
     sandbox
 }

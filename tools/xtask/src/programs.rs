@@ -14,7 +14,8 @@ pub fn swtpm() -> Result<()> {
 
 /// Installs what gives an swtpm an endorsement certificate, and what the guides use.
 pub fn test_tools() -> Result<()> {
-    let all = [("swtpm_setup", "swtpm-tools"), ("curl", "curl"), ("jq", "jq")];
+    let all =
+        [("swtpm_setup", "swtpm-tools"), ("curl", "curl"), ("jq", "jq"), ("openssl", "openssl")];
     let mut missing = all.into_iter().filter(|(program, _)| !exists(program));
     missing.try_for_each(|(_, package)| install_debian(&[package]))
 }
