@@ -281,8 +281,7 @@ fn function_packages_balance_re_encrypt_and_expire_even_in_a_warm_enclave() {
     let call = || invoke(&sandbox, stored, "--export add -- 1 2");
     assert_eq!(call().ok().text(), "3\n");
     sandbox.pass(58 * MINUTE);
-    sandbox.wait_until_current("machine-1");
-    assert!(major() > first);
+    wait_for("it is re-encrypted", || major() > first);
     assert_eq!(call().ok().text(), "3\n");
     sandbox.pass_to(sandbox.expiry(stored).plus(15 * MINUTE));
     sandbox.wait_until_current("machine-1");

@@ -1,7 +1,7 @@
 //! Keeps the packages in a host's `packages` folder alive, until each expires.
 //!
 //! Re-encrypting needs the key that a package has, and not the one that it is to have. So when the
-//! next key is late, a package gets a [`reserve`] of authenticators for epochs to come, and takes
+//! next key is late, a package gets a reserve of authenticators for epochs to come, and takes
 //! the one whose key arrives. No key is kept any longer for that.
 
 mod file;
@@ -58,8 +58,11 @@ pub(crate) struct Renewer<'a> {
     pub host: &'a Host,
     pub keys: &'a Status,
     pub now: Timestamp,
-    pub reencrypt: &'a dyn Fn(&[u8], Major) -> Result<Vec<u8>>,
+    pub reencrypt: &'a Reencrypt<'a>,
 }
+
+/// Makes an authenticator into one for a later epoch.
+type Reencrypt<'a> = dyn Fn(&[u8], Major) -> Result<Vec<u8>> + 'a;
 
 /// A stored package that is still worth keeping.
 struct Kept {
@@ -158,17 +161,18 @@ impl Renewer<'_> {
     ) -> Vec<(Error, Option<Timestamp>)> {
         let erased_at = |major: &Major| erased_at(self.keys.identity.calendar(), *major);
         let soonest = self.keys.majors.first().map(erased_at);
+        let unread = |error: Error| (Box::new(error), soonest);
         let one = |path: &PathBuf| {
             let open = || Ok(StoredFile::open(path)?.map(|it| (Reserve::load(self.host, &it), it)));
-            let Some((reserve, file)) = open().map_err(|error| (error, soonest))? else {
+            let Some((reserve, file)) = open().map_err(unread)? else {
                 return Ok(());
             };
-            let mut kept = Kept { file, reserve: reserve.map_err(|error| (error, soonest))? };
+            let mut kept = Kept { file, reserve: reserve.map_err(unread)? };
             match (kept.standing(Some(self.keys), self.now), kept.held(self.keys)) {
                 (Standing::Live, Some(held)) => {
-                    work(&mut kept, held).map_err(|error| (error, Some(erased_at(&held))))
+                    work(&mut kept, held).map_err(|error| (error.into(), Some(erased_at(&held))))
                 }
-                (Standing::Lost, _) => Err((Error::KeyGone, None)),
+                (Standing::Lost, _) => Err((Error::KeyGone.into(), None)),
                 _ => Ok(()),
             }
         };
@@ -179,7 +183,7 @@ impl Renewer<'_> {
         let failure = |path: PathBuf| {
             // A passing fault, or a file that was replaced meanwhile, must not be the last word.
             let (cause, deadline) = one(&path).or_else(|_| one(&path)).err()?;
-            Some((Error::NotRenewed { path, cause: cause.into() }, deadline))
+            Some((Error::NotRenewed { path, cause }, deadline))
         };
         paths.into_iter().filter_map(failure).collect()
     }
