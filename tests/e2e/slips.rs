@@ -250,6 +250,8 @@ fn a_run_and_its_result_fail_for_their_own_cause() {
     sandbox.wait_until_current("machine-1");
     run("sealed-echo", "input").fails(3, "the sealed input was for the major epoch that ended");
     sandbox.run(invoke).fails(3, "too late: the package");
-    sandbox.write("result", run("sealed-echo", "machine-1/packages/input").ok().0.stdout);
+    let stored = || run("sealed-echo", "machine-1/packages/input");
+    wait_for("it is re-encrypted", || stored().status == 0);
+    sandbox.write("result", stored().ok().0.stdout);
     sandbox.run("open probe.pkg result --answers input").ok();
 }

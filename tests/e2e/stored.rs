@@ -58,6 +58,8 @@ fn stored_packages_and_inputs_outlast_restarts_and_outages() {
         sandbox.run("sandbox stop . server").ok();
         time_passes(&sandbox, time);
         sandbox.run("sandbox start . server").ok();
+        // The daemon's longest pause between two tries.
+        sandbox.pass(MINUTE + 1);
     };
 
     // The machine starts just before the next epoch ends, and that ends before it has the key.
@@ -80,8 +82,9 @@ fn stored_packages_and_inputs_outlast_restarts_and_outages() {
     sandbox.run("host provision --host machine-1").ok();
     let waiting = listed(&sandbox);
     assert!(waiting.len() == 3 && waiting.iter().all(|it| it["state"] == "waiting"), "{waiting:?}");
-    let from =
-        documents::time::parse_timestamp(waiting[0]["opens_from"].as_str().unwrap()).unwrap();
+    // Their reserves may have been made in different epochs.
+    let from = waiting.iter().map(|it| it["opens_from"].as_str().unwrap()).max().unwrap();
+    let from = documents::time::parse_timestamp(from).unwrap();
     assert!(from <= schedule.origin.plus(2 * 22 * HOUR - 7 * HOUR));
     sandbox.pass_to(from);
     all_open();

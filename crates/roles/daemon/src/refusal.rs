@@ -64,7 +64,8 @@ pub fn explain(refusal: &Refusal, now: Timestamp) -> (Code, String) {
             Code::Lapsed,
             format!(
                 "too late: the package's key was for the major epoch that ended at {}, and this machine's \
-                 clock says {clock}. It was not re-encrypted in time; pack it again",
+                 clock says {clock}. It was not re-encrypted in time; pack it again, \
+                 unless `bellerophon host packages` lists it as waiting",
                 show(at)
             ),
         ),
