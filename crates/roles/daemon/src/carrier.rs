@@ -31,13 +31,15 @@ pub struct Carrier {
     server: Option<(String, TcpStream, Instant)>,
     /// The enclave learns only that a call failed. This keeps the reason for the operator.
     trouble: Mutex<Option<Error>>,
+    /// Why the last TPM command failed, if it did. Callers who share an enclave each need it.
+    tpm_fault: Mutex<Option<String>>,
 }
 
 impl Carrier {
     /// Reaches the host's disk and TPM.
     pub fn new(host: &Host) -> Self {
         let tpm = Arc::new(Device::new(host.join(&host.config.tpm)).into());
-        Self { host: host.clone(), tpm, server: None, trouble: None.into() }
+        Self { host: host.clone(), tpm, server: None, trouble: None.into(), tpm_fault: None.into() }
     }
 
     /// Another carrier on the same TPM connection, for another enclave.
@@ -47,6 +49,7 @@ impl Carrier {
             tpm: Arc::clone(&self.tpm),
             server: None,
             trouble: None.into(),
+            tpm_fault: None.into(),
         }
     }
 
@@ -66,12 +69,17 @@ impl Carrier {
 
     /// The reason for the last call that failed.
     pub fn take_trouble(&self) -> Option<Error> {
-        self.trouble.lock().unwrap().take()
+        let trouble = self.trouble.lock().unwrap().take();
+        trouble.or_else(|| self.tpm_fault.lock().unwrap().clone().map(Error::tpm))
     }
 
     fn carry(&self, call: Call) -> Result<Vec<u8>> {
         match call {
-            Call::Tpm(command) => self.with_tpm(|tpm| tpm.exchange(&command)).map_err(Error::tpm),
+            Call::Tpm(command) => {
+                let reply = self.with_tpm(|tpm| tpm.exchange(&command));
+                *self.tpm_fault.lock().unwrap() = reply.as_ref().err().map(ToString::to_string);
+                reply.map_err(Error::tpm)
+            }
             Call::Load(file) => self.load(file),
             Call::Store(file, bytes) => {
                 let path = folder::keystore_path(&self.host, file);
@@ -171,4 +179,22 @@ fn server_unreachable(address: &str, cause: io::Error) -> Error {
 /// Linux reports a socket's time-out as "would block".
 fn timed(error: io::Error) -> io::Error {
     if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
+}
+
+#[cfg(test)]
+mod tests {
+    use protocol::enclave::Host as _;
+
+    use super::*;
+
+    #[test]
+    fn each_caller_of_a_shared_enclave_learns_why_the_tpm_failed() {
+        let dir = tempfile::tempdir().unwrap();
+        let config = launch::Config { tpm: "absent".into(), ..Default::default() };
+        let carrier = Carrier::new(&Host { dir: dir.path().into(), config });
+        assert!(carrier.take_trouble().is_none());
+        carrier.call(Call::Tpm(vec![0; 10])).unwrap_err();
+        let [first, second] = [(); 2].map(|()| carrier.take_trouble().unwrap().to_string());
+        assert!(first.contains("absent") && first == second, "{first}; {second}");
+    }
 }
