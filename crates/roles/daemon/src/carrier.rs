@@ -193,7 +193,8 @@ mod tests {
         let config = launch::Config { tpm: "absent".into(), ..Default::default() };
         let carrier = Carrier::new(&Host { dir: dir.path().into(), config });
         assert!(carrier.take_trouble().is_none());
-        carrier.call(Call::Tpm(vec![0; 10])).unwrap_err();
+        let bare_header = vec![0, 0, 0, 0, 0, 10, 0, 0, 0, 0];
+        carrier.call(Call::Tpm(bare_header)).unwrap_err();
         let [first, second] = [(); 2].map(|()| carrier.take_trouble().unwrap().to_string());
         assert!(first.contains("absent") && first == second, "{first}; {second}");
     }
