@@ -4,8 +4,10 @@
 
 mod encrypt;
 mod file;
+mod files;
 mod package;
 
 pub use encrypt::{Encrypted, MAX_SECRET_BYTES, Options, check_secrets, encrypt};
 pub use file::{Contents, PackageError, PackageFile, Payload, Versions};
+pub use files::{Files, FilesError};
 pub use package::{Package, PayloadKind};
