@@ -1,7 +1,10 @@
 //! The emulated CPU refuses what the hardware would.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use image::{Claims, Content, Image, R, RW, RWX, Region, SignedImage};
-use platform::emulator::{Emulator, Fuses};
+use platform::emulator::{Debugger, Emulator, Fuses, Stop};
 use platform::runner::Exit;
 use platform::{Device, Driver, Enclave, Error, Fault, Pages};
 use sgx_isa::{AttributesFlags, ErrorCode, Report, SecinfoFlags, Secs};
@@ -53,6 +56,27 @@ fn a_report_describes_its_enclave() {
     );
     assert_eq!((report.isvprodid, report.isvsvn, report.cpusvn), (5, 6, [3; 16]));
     assert_eq!(report.attributes.flags, AttributesFlags::INIT | AttributesFlags::MODE64BIT);
+}
+
+#[test]
+fn a_debugger_sees_only_a_debug_enclave() {
+    struct Counter(AtomicUsize);
+    impl Debugger for Counter {
+        fn exception(&self, _: &mut Stop) -> bool {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            false
+        }
+
+        fn left(&self, _: u64) {}
+    }
+    let stops = [AttributesFlags::empty(), AttributesFlags::DEBUG].map(|flag| {
+        let (counter, mut claims) = (Arc::new(Counter(0.into())), Claims::default());
+        claims.attributes.flags |= flag;
+        let enclave = Enclave::load(&cpu().with_debugger(counter.clone()), &tiny(b"\xcc", claims));
+        assert_eq!(enclave.unwrap().exchange(0, &mut []), Err(Fault::Other));
+        counter.0.load(Ordering::Relaxed)
+    });
+    assert_eq!(stops, [0, 1]);
 }
 
 #[test]

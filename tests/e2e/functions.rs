@@ -35,6 +35,8 @@ const TROUBLE: &str = r#"(module
     (global.set $calls (i32.add (global.get $calls) (i32.const 1)))
     (i32.store (i32.const 100) (i32.add (i32.load (i32.const 100)) (i32.const 1)))
     (global.get $calls) (i32.load (i32.const 100)) (memory.grow (i32.const 1)))
+  (func (export "lanes") (param i32) (result i32)
+    (i32x4.extract_lane 3 (i32x4.mul (i32x4.splat (local.get 0)) (v128.const i32x4 1 2 3 4))))
   (func (export "halve") (param f64) (result f64) (f64.div (local.get 0) (f64.const 2))))"#;
 
 fn invoke(sandbox: &Sandbox, package: &str, words: &str) -> Outcome {
@@ -104,24 +106,25 @@ fn a_wasi_command_that_go_built_runs() {
 fn a_call_that_runs_away_fails_alone_and_none_leaves_a_trace() {
     let sandbox = Sandbox::up("");
     sandbox.write("trouble.wat", TROUBLE);
-    sandbox.pack_function("trouble.wat", "trouble.pkg", "--fuel 100000000").ok();
+    sandbox.pack_function("trouble.wat", "trouble.pkg", "--fuel 10000000").ok();
     let call = |export: &str| invoke(&sandbox, "trouble.pkg", &format!("--export {export}"));
     for (export, cause) in [
         ("trap", "unreachable"),
         ("spin", "out of fuel"),
         ("recurse", "too deeply"),
-        ("grow", "64 MiB"),
-        ("outside", "out of fuel"),
+        ("grow", "128 MiB"),
     ] {
         call(export).fails(1, cause);
         assert_eq!(call("count").ok().text(), "1\n1\n1\n", "after {export}");
     }
-    assert_eq!(call("grow_by -- 1023").ok().text(), "1\n");
-    call("grow_by -- 1024").fails(1, "64 MiB");
+    assert_eq!(call("grow_by -- 2047").ok().text(), "1\n");
+    call("grow_by -- 2048").fails(1, "128 MiB");
     let flood = call("flood");
     assert!(flood.status == 1 && flood.stderr.contains("4 MiB") && flood.stdout.len() <= 4 << 20);
     assert_ne!(call("random").ok().text(), call("random").ok().text());
+    assert_eq!(call("outside").ok().text(), "21\n", "EFAULT");
     assert_eq!(call("open").ok().text(), "8\n", "EBADF");
+    assert_eq!(call("lanes -- 5").ok().text(), "20\n");
     assert_eq!(call("halve -- 5").ok().text(), "2.5\n");
     assert_eq!(
         sandbox.status("machine-1")["function_enclaves"],
@@ -145,14 +148,14 @@ fn pack_refuses_what_could_never_run() {
     for (source, cause) in [
         (r#"(module (import "env" "launch_missiles" (func)))"#, "env.launch_missiles"),
         (
-            r#"(module (import "wasi_snapshot_preview1" "sock_accept" (func (param i32 i32 i32) (result i32))))"#,
-            "sock_accept",
+            r#"(module (import "wasi_snapshot_preview1" "sock_open" (func (param i32 i32 i32) (result i32))))"#,
+            "sock_open",
         ),
         (r#"(module (import "wasi_snapshot_preview1" "fd_write" (func)))"#, "fd_write"),
         (r#"(module (import "env" "memory" (memory 1)))"#, "env.memory"),
         ("(module (func (result i32) (i64.const 1)))", "not valid WebAssembly"),
         ("(module (type (func (result i32 i32 i32 i32 i32 i32 i32 i32 i32))))", "8 results"),
-        (r#"(module (memory 1025) (func (export "f")))"#, "64 MiB"),
+        (r#"(module (memory 2049) (func (export "f")))"#, "128 MiB"),
         ("(module (fun", "cannot pack"),
     ] {
         sandbox.write("bad.wat", source);

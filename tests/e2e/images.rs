@@ -71,6 +71,7 @@ fn no_enclave_of_ours_has_an_instruction_that_faults_on_hardware() {
         ("stub", images::STUB),
         ("function", images::FUNCTION),
         ("receipt", images::RECEIPT),
+        ("wasi-runtime", images::WASI_RUNTIME),
         ("hello", images::HELLO),
     ]) {
         assert_eq!(found(elf), [""; 0], "{name}");

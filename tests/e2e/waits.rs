@@ -246,7 +246,7 @@ fn with_few_descriptors_callers_stop_no_rotation_and_those_who_never_read_are_dr
 #[test]
 fn queued_calls_are_dropped_when_their_callers_go() {
     let sandbox = Sandbox::with_clock("");
-    let call = store_module(&sandbox, "--fuel 200000000");
+    let call = store_module(&sandbox, "--fuel 20000000");
     let (file, metrics) = ("machine-1/host.toml", free_address().to_string());
     let watch = |config: &mut Config| config.metrics = metrics.clone();
     sandbox.restart("machine-1", || sandbox.edit(file, file, watch)).ok();

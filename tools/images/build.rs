@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use toolchain::{Built, Toolchain};
+use toolchain::{Built, Cpu, Toolchain};
 
 const BUILDS: [&str; 3] = ["enclaves/stub", "enclaves", "examples/hello"];
+const WASI_RUNTIME: &str = "enclaves/wasi-runtime";
 
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
@@ -18,8 +19,10 @@ fn main() -> Result<()> {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
 
+    println!("cargo::rustc-env=CPU_FEATURES={}", Cpu::configured().features.join(","));
+
     let sgx = Toolchain::set_up()?;
-    for dir in BUILDS {
+    for dir in BUILDS.into_iter().chain(cfg!(feature = "wasi").then_some(WASI_RUNTIME)) {
         for Built { elf, sources } in sgx.build_reproducibly(&root, dir, &target)? {
             fs::copy(&elf, out.join(elf.file_name().context("cargo named no file")?))?;
             sources

@@ -35,6 +35,14 @@ pub use time::{DAY, MINUTE};
 pub static ORDINARY: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/ordinary"));
 pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/probe"));
 
+/// `tests/programs/wasi/tool.c`, with its lines.
+pub static TOOL: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (mut clang, module) = (std::process::Command::new("clang"), cache().join("tool.wasm"));
+    clang.args(["--target=wasm32-wasi", "-O1", "-g", "-msimd128", "-mbulk-memory", "-o"]);
+    finish(clang.arg(&module).arg(root().join("tests/programs/wasi/tool.c")), b"").ok();
+    module
+});
+
 /// Keys of nobody in particular.
 pub static DEVELOPER: LazyLock<SigningKey> = LazyLock::new(SigningKey::generate);
 pub static STRANGER: LazyLock<SigningKey> = LazyLock::new(SigningKey::generate);

@@ -6,6 +6,7 @@ mod companions;
 mod enclaves;
 mod keys;
 mod messages;
+mod programs;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -17,8 +18,9 @@ pub use companions::SENSOR;
 
 type Judge = fn(&[u8]) -> Result<&'static str, String>;
 
-const JUDGES: [(&str, Judge); 10] = [
+const JUDGES: [(&str, Judge); 12] = [
     ("authenticator", keys::authenticator),
+    ("files", programs::files),
     ("hases", companions::hases),
     ("keystore", keys::keystore),
     ("layout", enclaves::layout),
@@ -27,6 +29,7 @@ const JUDGES: [(&str, Judge); 10] = [
     ("sigstruct", enclaves::signature),
     ("surname", companions::surname),
     ("tpm", messages::tpm),
+    ("wasi", programs::calls),
     ("wire", messages::wire),
 ];
 

@@ -36,7 +36,10 @@ impl Error {
 /// What follows a library's sentence. Libraries name no command and no flag.
 pub fn advice(code: Code) -> &'static str {
     match code {
-        Code::ProgramFailed => ". `pack --heap` and `--threads` set those limits",
+        Code::ProgramFailed => {
+            ", but `bellerophon dev` does. `pack --heap` and `--threads` set those limits"
+        }
+        Code::ProgramFaulted => "; `bellerophon dev` shows where",
         Code::NotAPackage => "; `bellerophon pack` makes one",
         Code::NotAFunction => "; `bellerophon function pack` makes one",
         Code::NewerVersion => "; update this one",
@@ -99,6 +102,7 @@ impl From<launch::Error> for Error {
     fn from(error: launch::Error) -> Self {
         match error {
             launch::Error::Package(error) => error.into(),
+            error if error.program_status().is_some() => Self::new(error.code(), error),
             launch::Error::DaemonNotRunning(ref dir) => Self::new(
                 error.code(),
                 format_args!(

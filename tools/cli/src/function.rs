@@ -30,7 +30,7 @@ pub struct Pack {
     /// Where to write the package
     #[arg(short, long, value_name = "PKG")]
     output: PathBuf,
-    /// The most work in one call, in about one unit per instruction
+    /// The most work in one call, in about one unit per ten instructions
     #[arg(long, value_name = "N", default_value_t = DEFAULT_FUEL)]
     fuel: u64,
     /// Refuse every call that you did not make with `bellerophon seal`

@@ -4,6 +4,7 @@
 
 mod build;
 mod demo;
+mod dev;
 mod developer;
 mod doctor;
 mod error;
@@ -15,6 +16,7 @@ mod manual;
 mod manufacturer;
 mod new;
 mod pack;
+mod program;
 mod provider;
 mod receipt;
 mod recipient;
@@ -29,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 
 use clap::{FromArgMatches, Parser};
 use clock::{Clock, SystemClock};
-use failure::Code;
+use failure::{Code, Kind};
 use protocol::Timestamp;
 
 use error::{Error, Result};
@@ -61,9 +63,13 @@ enum Command {
     New(new::Arguments),
     /// Build a Rust program for SGX, and print the path of its ELF
     Build(build::Arguments),
+    /// Run a program in clear in a debug enclave, and show why it fails
+    Dev(dev::Dev),
+    /// Run a crate's tests in a debug enclave
+    Test(dev::Test),
     /// Make a key that signs packages
     Keygen(keygen::Arguments),
-    /// Encrypt a program and its secrets for one machine
+    /// Encrypt a program, its secrets and its files for one machine
     Pack(pack::Arguments),
     /// Encrypt and call WebAssembly functions
     #[command(subcommand)]
@@ -112,7 +118,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             ui::error(&error);
-            ExitCode::from(error.code.kind() as u8)
+            ExitCode::from(status(error.code.kind()))
         }
     }
 }
@@ -120,7 +126,7 @@ fn main() -> ExitCode {
 fn parse_and_run() -> Result<()> {
     // Arguments such as `--expires 1h` are read by this clock.
     let _ = CLOCK.set(clock::from_environment()?);
-    ui::choose_json(false, asks_for_json());
+    ui::choose_json(false, asks_for("--json"));
     slips::refuse_pasted_keys()?;
     let matches = manual::command().try_get_matches().unwrap_or_else(|it| refuse_arguments(&it));
     let Cli { command, json } =
@@ -135,6 +141,8 @@ fn parse_and_run() -> Result<()> {
         Command::Demo => demo::run(),
         Command::Sandbox(command) => sandbox::run(command),
         Command::Build(arguments) => build::run(arguments),
+        Command::Dev(arguments) => arguments.run(),
+        Command::Test(arguments) => arguments.run(),
         Command::Pack(arguments) => pack::run(arguments),
         Command::Function(command) => function::run(command),
         Command::Seal(arguments) => arguments.run(),
@@ -155,26 +163,31 @@ fn refuse_arguments(error: &clap::Error) -> ! {
         error.exit()
     }
     let message = error.render().to_string();
-    if asks_for_json() {
+    if asks_for("--json") {
         ui::error_as_json(&Error::new(Code::Usage, message.trim().trim_start_matches("error: ")));
     }
-    if failure::conceal(&message) == message {
-        error.exit()
+    match failure::conceal(&message) == message {
+        true => drop(error.print()),
+        false => ui::tell(message.trim_end()),
     }
-    ui::tell(message.trim_end());
-    std::process::exit(error.exit_code())
+    std::process::exit(status(Kind::Usage).into())
+}
+
+/// With `run --exit-code`, the low statuses are the program's.
+fn status(kind: Kind) -> u8 {
+    if kind != Kind::Program && asks_for("--exit-code") { 125 } else { kind as u8 }
 }
 
 /// For a failure that comes before the arguments are understood.
-fn asks_for_json() -> bool {
-    std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json")
+fn asks_for(flag: &str) -> bool {
+    std::env::args_os().take_while(|word| word != "--").any(|word| word == flag)
 }
 
 impl Command {
     /// Whether stdout belongs to a program or to sealed data, so that no failure may be printed there.
     fn stdout_is_data(&self) -> bool {
         match self {
-            Self::Run(_) => true,
+            Self::Run(_) | Self::Dev(_) | Self::Test(_) => true,
             Self::Function(command) => command.stdout_is_data(),
             Self::Seal(arguments) => arguments.stdout_is_data(),
             Self::Open(arguments) => arguments.stdout_is_data(),

@@ -16,12 +16,15 @@ pub struct Arguments {
     package: PathBuf,
     #[command(flatten)]
     host: HostOption,
+    /// End with the program's own status, and with 125 for a failure of this command's
+    #[arg(long)]
+    exit_code: bool,
     /// The program's arguments
     #[arg(last = true)]
     args: Vec<OsString>,
 }
 
-pub fn run(Arguments { package, host, args }: Arguments) -> Result<()> {
+pub fn run(Arguments { package, host, exit_code, args }: Arguments) -> Result<()> {
     let package = PackageFile::load(&package)?;
     // A wrong file is named before a wrong host is.
     package.program()?;
@@ -33,5 +36,8 @@ pub fn run(Arguments { package, host, args }: Arguments) -> Result<()> {
     if let Err(launch::Error::FailedLater { earlier, .. }) = &ending {
         ui::tell(format_args!("note: earlier, {earlier}"));
     }
-    Ok(ending?)
+    match ending.as_ref().err().and_then(launch::Error::program_status) {
+        Some(status) if exit_code => std::process::exit(status.into()),
+        _ => Ok(ending?),
+    }
 }

@@ -10,6 +10,7 @@ use documents::Membership;
 
 use crate::developer::{KEY_VARIABLE, own_key_path};
 use crate::error::{Error, Result};
+use crate::program::Mount;
 
 /// Refuses a key that stands for a path or a name, before it is repeated, stored or made a file's name.
 pub fn refuse_pasted_keys() -> Result<()> {
@@ -54,6 +55,8 @@ pub fn check_output(mut matches: &ArgMatches) -> Result<()> {
             inputs.extend(paths.cloned());
         } else if let Ok(Some(named)) = matches.try_get_many::<(String, PathBuf)>(id) {
             inputs.extend(named.map(|(_, path)| path.clone()));
+        } else if let Ok(Some(mounts)) = matches.try_get_many::<Mount>(id) {
+            inputs.extend(mounts.map(|mount| mount.dir.clone()));
         }
     }
     Ok(disk::check_output(output, &inputs, renews)?)

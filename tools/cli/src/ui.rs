@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anstyle::AnsiColor;
 use failure::{Code, Kind};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use patience::log::Log;
 use protocol::Silicon;
 use serde::Serialize;
@@ -103,9 +103,10 @@ pub fn mention(silicon: Silicon) {
     }
 }
 
-/// Does `work` under a spinner, which only a terminal shows.
+/// Does `work` under a spinner and a clock, which only a terminal shows.
 pub fn progress<T>(doing: impl Into<String>, work: impl FnOnce() -> T) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(doing.into());
+    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("it is valid");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(doing.into());
     if !spinner.is_hidden() {
         spinner.enable_steady_tick(Duration::from_millis(100));
     }

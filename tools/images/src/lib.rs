@@ -27,3 +27,10 @@ pub static RECEIPT: &[u8] = elf!("receipt");
 
 /// The program of `examples/hello`.
 pub static HELLO: &[u8] = elf!("hello");
+
+/// What runs a compiled WASI program. It goes into that program's package.
+#[cfg(feature = "wasi")]
+pub static WASI_RUNTIME: &[u8] = elf!("wasi-runtime");
+
+/// What all of these assume of the CPU: rustc's names, with commas between them.
+pub static CPU_FEATURES: &str = env!("CPU_FEATURES");

@@ -43,6 +43,19 @@ pub struct Toolchain {
     /// Set when the compiler's own sysroot lacks the target.
     private_sysroot: Option<PathBuf>,
     cpu: Cpu,
+    profile: Profile,
+}
+
+/// How a program is compiled.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Profile {
+    /// Cargo's `release`.
+    Release,
+    /// Cargo's `dev`, with its assertions.
+    Debug,
+    /// As `release`, but with symbols and lines.
+    TraceableRelease,
 }
 
 /// What enclave code assumes of the CPU.
@@ -67,10 +80,21 @@ impl Cpu {
 impl Toolchain {
     /// Finds the SGX standard library, or installs it, which can take minutes.
     pub fn set_up() -> Result<Self> {
-        Ok(Self { private_sysroot: sysroot::find_or_install()?, cpu: Cpu::configured() })
+        Self::set_up_for(Path::new("."))
     }
 
-    /// `cargo SUBCOMMAND` in `dir`, for SGX, in the release profile. [`executables`] runs it.
+    /// As [`Self::set_up`], for the compiler that rustup picks in `dir`.
+    pub fn set_up_for(dir: &Path) -> Result<Self> {
+        let private_sysroot = sysroot::find_or_install(dir)?;
+        Ok(Self { private_sysroot, cpu: Cpu::configured(), profile: Profile::Release })
+    }
+
+    /// Chooses another profile than `release`.
+    pub fn with_profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// `cargo SUBCOMMAND` in `dir`, for SGX. [`executables`] runs it.
     pub fn cargo(&self, subcommand: &str, dir: &Path) -> Command {
         self.cargo_with(subcommand, dir, Vec::new())
     }
@@ -94,27 +118,46 @@ impl Toolchain {
             .extend(env::var("RUSTFLAGS").unwrap_or_default().split_whitespace().map(String::from));
         command
             .current_dir(dir)
-            .args([
-                subcommand,
-                "--release",
-                "--target",
-                TARGET,
-                "--message-format=json",
-                "--config",
-            ])
+            .arg(subcommand)
+            .args(self.profile.options())
+            .args(["--target", TARGET, "--message-format=json", "--config"])
             .arg(format!("target.{TARGET}.rustflags={}", toml::Value::from(flags)))
             .env_remove("RUSTFLAGS");
         command
     }
 }
 
+impl Profile {
+    fn options(self) -> &'static [&'static str] {
+        match self {
+            Self::Release => &["--release"],
+            Self::Debug => &["--config=profile.dev.strip=false"],
+            Self::TraceableRelease => &[
+                "--profile=traceable",
+                "--config=profile.traceable.inherits='release'",
+                "--config=profile.traceable.debug='limited'",
+                "--config=profile.traceable.strip=false",
+            ],
+        }
+    }
+}
+
 /// Runs a [`Toolchain::cargo`] command, shows its messages, and returns the executables that it made.
 pub fn executables(build: &mut Command) -> Result<Vec<PathBuf>> {
+    executables_where(build, |_| true)
+}
+
+/// As [`executables`], but returns only tests, and not the programs that cargo builds for them.
+pub fn tests(build: &mut Command) -> Result<Vec<PathBuf>> {
+    executables_where(build, |artifact| artifact["profile"]["test"] == true)
+}
+
+fn executables_where(build: &mut Command, wanted: fn(&Value) -> bool) -> Result<Vec<PathBuf>> {
     let mut cargo = build.stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
     let (mut made, mut errors, mut compiled) = (Vec::new(), Vec::new(), false);
     for line in BufReader::new(cargo.stdout.take().context("cargo has no output")?).lines() {
         let event: Value = serde_json::from_str(&line?).unwrap_or_default();
-        made.extend(event["executable"].as_str().map(PathBuf::from));
+        made.extend(event["executable"].as_str().filter(|_| wanted(&event)).map(PathBuf::from));
         // rustc obeys the flags that turn LVI hardening off, but warns that it does not know them.
         let message = event["message"]["rendered"].as_str().unwrap_or_default();
         if !message.contains("`-Ctarget-feature`: `lvi-") {

@@ -28,7 +28,11 @@ const UNWIND_FLAGS: &str = "-O2 -fPIC -ffreestanding -fno-stack-protector -fexce
 const ABORT_RUNTIME: &str = "profile.release.package.panic_abort.rustflags=['-Cpanic=abort']";
 
 /// Returns the sysroot to name, or `None` if the compiler's own has the target.
-pub fn find_or_install() -> Result<Option<PathBuf>> {
+pub fn find_or_install(dir: &Path) -> Result<Option<PathBuf>> {
+    let rustc = |args: &[&str]| {
+        let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+        stdout(rustc.current_dir(dir).args(args))
+    };
     let own = PathBuf::from(rustc(&["--print", "sysroot"])?.trim());
     if target_libraries(&own).exists() {
         return Ok(None);
@@ -39,17 +43,17 @@ pub fn find_or_install() -> Result<Option<PathBuf>> {
         value.with_context(|| format!("rustc does not report its {name}"))
     };
     let version = field("release: ")?;
-    let name = format!("sysroot-{version}-{:.9}", field("commit-hash: ")?);
+    let name = format!("std-and-test-{version}-{:.9}", field("commit-hash: ")?);
 
     if !cache_dir()?.join(&name).exists()
-        && rustup(&["target", "add", TARGET])
+        && rustup(dir, &["target", "add", TARGET])
         && target_libraries(&own).exists()
     {
         return Ok(None);
     }
     let private = cached(&name, |sysroot, scratch| {
         eprintln!("Building the SGX standard library, once. This takes a minute or two.");
-        let source = rust_source(&own, version, scratch)?;
+        let source = rust_source(dir, &own, version, scratch)?;
         let libraries = target_libraries(sysroot);
         fs::create_dir_all(&libraries)?;
         build_unwinder(&source, &libraries, scratch)
@@ -63,19 +67,15 @@ fn target_libraries(sysroot: &Path) -> PathBuf {
     sysroot.join("lib/rustlib").join(TARGET).join("lib")
 }
 
-fn rustc(args: &[&str]) -> Result<String> {
-    stdout(Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).args(args))
-}
-
-fn rustup(args: &[&str]) -> bool {
-    stdout(Command::new("rustup").args(args)).is_ok()
+fn rustup(dir: &Path, args: &[&str]) -> bool {
+    stdout(Command::new("rustup").current_dir(dir).args(args)).is_ok()
 }
 
 /// The source of exactly this compiler's library: rustup's, or conda-forge's.
-fn rust_source(own_sysroot: &Path, version: &str, scratch: &Path) -> Result<PathBuf> {
+fn rust_source(dir: &Path, own_sysroot: &Path, version: &str, scratch: &Path) -> Result<PathBuf> {
     const SOURCE: &str = "lib/rustlib/src/rust";
     let own = own_sysroot.join(SOURCE);
-    if own.exists() || rustup(&["component", "add", "rust-src"]) && own.exists() {
+    if own.exists() || rustup(dir, &["component", "add", "rust-src"]) && own.exists() {
         return Ok(own);
     }
     let prefix = scratch.join("source");
@@ -124,8 +124,8 @@ fn build_std(source: &Path, libraries: &Path, scratch: &Path) -> Result<()> {
     stdout(
         cargo()
             .current_dir(&project)
-            .args(["build", "--release", "-Zbuild-std", "--target", TARGET, "--target-dir", "out"])
-            .args(["-Zprofile-rustflags", "--config", ABORT_RUNTIME])
+            .args(["build", "--release", "--target", TARGET, "--target-dir", "out"])
+            .args(["-Zbuild-std=std,test", "-Zprofile-rustflags", "--config", ABORT_RUNTIME])
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join("library"))
             .env("CARGO_ENCODED_RUSTFLAGS", flags),

@@ -19,6 +19,9 @@ usage: cargo xtask COMMAND
   demo           build, and run `bellerophon demo`
   build          leave target/release/bellerophon, with the enclave images inside it
   test [ARGS]    run every test, or those that `cargo test ARGS` selects
+  test-programs [SUITE_DIR] [PARTS]
+                 run SQLite, Go, CPython and a large module, packed and under stock Wasmtime,
+                 and the WASI test suite
   lint           rustfmt, clippy and rustdoc, on host and enclave code; the trust boundary;
                  licences and sources
   fuzz SECONDS [FORMATS]
@@ -37,10 +40,11 @@ usage: cargo xtask COMMAND
                  load the provisioning server, on SQLite or two empty PostgreSQL databases";
 
 /// Where cargo builds for SGX.
-const SGX_FOLDERS: [&str; 6] = [
+const SGX_FOLDERS: [&str; 7] = [
     "benches/programs",
     "enclaves",
     "enclaves/stub",
+    "enclaves/wasi-runtime",
     "examples/hello",
     "examples/oracle",
     "tests/programs",
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
         ["demo"] => demo(),
         ["build"] => build(),
         ["test", ref selection @ ..] => test(selection),
+        ["test-programs", ref selection @ ..] => test_programs(selection),
         ["lint"] => lint(),
         ["fuzz", seconds, ref formats @ ..] => thorough::fuzz(seconds, formats),
         ["mutants", ref options @ ..] => thorough::mutants(options),
@@ -84,9 +89,12 @@ fn main() -> ExitCode {
     }
 }
 
+/// With no optimising of host code and no compiler for WASI, since the demo needs neither.
 fn demo() -> Result<()> {
-    build()?;
-    run(Command::new(target_dir().join("release/bellerophon")).arg("demo"))
+    set_up()?;
+    let options = ["--profile=demo", "--locked", "--package=bellerophon", "--no-default-features"];
+    run(cargo("build").args(options))?;
+    run(Command::new(target_dir().join("demo/bellerophon")).arg("demo"))
 }
 
 fn build() -> Result<()> {
@@ -96,6 +104,14 @@ fn build() -> Result<()> {
 
 fn test(selection: &[&str]) -> Result<()> {
     run(tests()?.args(selection))
+}
+
+fn test_programs(selection: &[&str]) -> Result<()> {
+    build()?;
+    programs::recipe_tools()?;
+    run(cargo("build").args(["--release", "--locked", "--package=bellerophon-real"]))?;
+    let mut tests = Command::new(target_dir().join("release/test-programs"));
+    run(tests.env("PATH", programs::path_with_go()?).arg(target_dir()).args(selection))
 }
 
 /// The tests that need one machine, and neither its fuses nor its TPM's state.
@@ -123,7 +139,7 @@ fn tests() -> Result<Command> {
     programs::test_tools()?;
     let mut tests = cargo("test");
     tests.env("FTXSGX_ELF2SGXS", programs::elf2sgxs()?).env("POSTGRES_BIN", programs::postgres()?);
-    tests.args(["--locked", "--workspace"]);
+    tests.env("PATH", programs::path_with_go()?).args(["--locked", "--workspace"]);
     Ok(tests)
 }
 
@@ -179,6 +195,9 @@ fn bench(rows: &[&str]) -> Result<()> {
         let hardened = ["--package=bellerophon", "--features=bellerophon/lvi-hardening"];
         run(cargo("build").args(["--release", "--locked", SERVER]).args(hardened))?;
         fs::copy(release.join("bellerophon"), release.join("bellerophon-lvi"))?;
+    }
+    if rows.is_empty() || rows.contains(&"wasm-sqlite") {
+        programs::recipe_tools()?;
     }
     build_benches()?;
     let mut programs = Toolchain::set_up()?.cargo("build", &root().join("benches/programs"));

@@ -1,5 +1,6 @@
 //! The programs that the demo and the tests need beside Rust.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -16,8 +17,39 @@ pub fn swtpm() -> Result<()> {
 pub fn test_tools() -> Result<()> {
     let all =
         [("swtpm_setup", "swtpm-tools"), ("curl", "curl"), ("jq", "jq"), ("openssl", "openssl")];
-    let mut missing = all.into_iter().filter(|(program, _)| !exists(program));
-    missing.try_for_each(|(_, package)| install_debian(&[package]))
+    install_missing(&all)?;
+    c_for_wasi()
+}
+
+/// Installs what the scripts in `tests/real/recipes` use.
+pub fn recipe_tools() -> Result<()> {
+    c_for_wasi()?;
+    install_missing(&[
+        ("llvm-ar", "llvm"),
+        ("make", "make"),
+        ("npm", "npm"),
+        ("pip", "python3-pip"),
+    ])
+}
+
+/// Installs clang and its libraries for WASI, unless it can link a program.
+fn c_for_wasi() -> Result<()> {
+    let link = "echo 'int main(void) {}' | clang --target=wasm32-wasi -x c - -o /dev/null";
+    if stdout(Command::new("sh").args(["-c", link])).is_ok() {
+        return Ok(());
+    }
+    install_debian(&["clang", "lld", "wasi-libc", "libclang-rt-dev-wasm32"])
+}
+
+/// The search path, with a Go that builds for WASI. Debian 12's is too old, so conda-forge's serves.
+pub fn path_with_go() -> Result<OsString> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let targets = stdout(Command::new("go").args(["tool", "dist", "list"]));
+    if targets.is_ok_and(|targets| targets.contains("wasip1/wasm")) {
+        return Ok(path);
+    }
+    let go = from_conda_forge("go-nocgo=1.26.3", "go").context("install Go 1.21 or later")?;
+    Ok(env::join_paths([go].into_iter().chain(env::split_paths(&path)))?)
 }
 
 /// The folders of what `deploy/check` runs.
@@ -116,6 +148,12 @@ pub fn elf2sgxs() -> Result<PathBuf> {
         Ok(fs::rename(scratch.join("out/debug").join(NAME), root.join(NAME))?)
     })?;
     Ok(root.join(NAME))
+}
+
+/// Installs the Debian package of each program that is not there.
+fn install_missing(programs: &[(&str, &str)]) -> Result<()> {
+    let mut missing = programs.iter().filter(|(program, _)| !exists(program));
+    missing.try_for_each(|(_, package)| install_debian(&[package]))
 }
 
 fn install_debian(packages: &[&str]) -> Result<()> {

@@ -11,8 +11,16 @@ use toolchain::{TARGET, stdout};
 
 use crate::{build, cargo, root, target_dir};
 
-const ENCLAVES: [&str; 7] =
-    ["stub", "decryption", "provisioning", "reencryption", "load-balancer", "function", "receipt"];
+const ENCLAVES: [&str; 8] = [
+    "stub",
+    "decryption",
+    "provisioning",
+    "reencryption",
+    "load-balancer",
+    "function",
+    "receipt",
+    "wasi-runtime",
+];
 const LAUNCH_PATH: [&str; 2] = ["stub", "decryption"];
 const MOST_LINES: usize = 6000;
 

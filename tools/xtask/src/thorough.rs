@@ -17,7 +17,7 @@ const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-l
 /// The mutants that change a comparison or a condition, or have a whole check pass.
 const CHECKS: &str = r"replace (==|!=|&&|\|\||<|>|<=|>=) with|delete !|match guard|-> bool with|-> Result<\(\).* with Ok";
 /// What an enclave links, and the libraries that hold the roles' own checks.
-const CRATES: [&str; 15] = [
+const CRATES: [&str; 17] = [
     "developer",
     "launch",
     "manufacturer",
@@ -31,7 +31,9 @@ const CRATES: [&str; 15] = [
     "sealed",
     "surname",
     "tpm",
+    "tree",
     "unlock",
+    "wasi",
     "wasm",
 ];
 

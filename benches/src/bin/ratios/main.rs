@@ -11,6 +11,7 @@ mod provision;
 mod relay;
 mod rotation;
 mod scheme;
+mod sqlite;
 mod unlock;
 
 use std::path::Path;
@@ -24,12 +25,13 @@ use crate::harness::Table;
 type Part = fn(&Cloud, &mut Table) -> Result<()>;
 
 /// `scale` is first because Linux counts a parent's peak memory towards a child's.
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("scale", bulk::scale),
     ("scheme", scheme::rows),
     ("rotate", rotation::row),
     ("unlock", unlock::rows),
     ("bulk", bulk::rows),
+    ("wasm-sqlite", sqlite::rows),
     ("provision", provision::row),
     ("surnames", companions::surnames),
     ("hases", companions::hases),

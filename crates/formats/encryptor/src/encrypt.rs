@@ -1,17 +1,19 @@
 //! Builds the image of a package.
 //!
 //! ```text
-//! program* | heap | threads | secrets* | stub | guard | stack | TCS | SSA      * encrypted
+//! program* | heap | threads | secrets* | annex* | stub | guard | stack | TCS | SSA      * encrypted
 //! ```
 
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
-use image::{Elf, Error, Image, PAGE, Program, R, Region};
+use image::{Elf, Error, Image, PAGE, Program, Region};
 use sealed::PackageKey;
 use sgx_isa::SecinfoFlags;
 use unlock::table::{MAX_RANGES, Range, STACK_SIZE, Table, Trust};
 use unlock::{PayloadKey, Purpose};
 use zerocopy::{FromZeros, IntoBytes};
 use zeroize::Zeroizing;
+
+use crate::Extras;
 
 /// The most secrets in one package.
 const MAX_SECRETS: usize = 1024;
@@ -52,25 +54,35 @@ pub fn check_secrets(count: usize, bytes: u64) -> Result<(), Error> {
 
 /// Encrypts every page of `program` and its secrets under a fresh key.
 pub fn encrypt(program: &Program, options: &Options) -> Result<Encrypted, Error> {
-    let secret_bytes: usize = options.secrets.iter().map(|(_, value)| value.len()).sum();
-    check_secrets(options.secrets.len(), secret_bytes as u64)?;
+    encrypt_with(program, options, Extras::default())
+}
+
+/// As [`encrypt`], with files or an annex.
+pub fn encrypt_with(
+    program: &Program,
+    options: &Options,
+    extras: Extras,
+) -> Result<Encrypted, Error> {
     let own = Zeroizing::new([*options.package_key.expose(), options.mrsigner]);
-    let entries = [&[(sdk::link::ENTRY, own.as_flattened())], options.secrets].concat();
-    let mut secrets = Region::filled(program.end(), R, sdk::table::encode(&entries));
+    let own = (sdk::link::ENTRY.as_bytes(), own.as_flattened());
+    let (mut tail, stub_offset) = extras.lay_out(program, own, options.secrets)?;
 
     let stub = Elf::parse(options.stub)?;
-    let stub_offset = secrets.end();
     let in_stub = |symbol: &str| stub.symbol(symbol).map(|range| stub_offset + range.start);
     let stack = Region::scratch(stub_offset + stub.end()? + PAGE, STACK_SIZE);
     let [tcs, save_area] = image::thread_control(stack.end(), in_stub("sgx_entry")?, 0);
     let enclave_size = save_area.end().next_power_of_two();
 
     let mut regions = program.segments(enclave_size)?;
-    const { assert!(image::MAX_SEGMENTS < MAX_RANGES, "the secrets take one range") };
+    let has_content = |region: &&mut Region| region.measured().is_some();
+    let clear = Vec::from_iter(regions.iter_mut().chain(&mut tail).filter(has_content));
+    if clear.len() > MAX_RANGES {
+        return Err(Error::Limit("the program and its annex have more than 15 segments"));
+    }
     let key = PayloadKey::new(protocol::random().expect("the system supplies random numbers"));
     let cipher = Aes256Gcm::new(key.expose().into());
     let mut ranges = [Range::new_zeroed(); MAX_RANGES];
-    for (region, range) in regions.iter_mut().chain([&mut secrets]).zip(&mut ranges) {
+    for (region, range) in clear.into_iter().zip(&mut ranges) {
         *range = encrypt_region(&cipher, region, options.allow_writable_code);
     }
 
@@ -88,7 +100,7 @@ pub fn encrypt(program: &Program, options: &Options) -> Result<Encrypted, Error>
     let stub_pages = stub.segments(&[(stub.symbol("TABLE")?.start, table.as_bytes())], None)?;
 
     regions.extend(program.heap_and_threads(in_stub("gate")?));
-    regions.push(secrets);
+    regions.extend(tail);
     regions.extend(
         stub_pages.into_iter().map(|page| Region { offset: stub_offset + page.offset, ..page }),
     );

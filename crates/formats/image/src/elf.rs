@@ -25,6 +25,11 @@ impl<'a> Elf<'a> {
         }
     }
 
+    /// The whole file.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.0.data()
+    }
+
     /// The addresses of the symbol `name`.
     pub fn symbol(&self, name: &str) -> Result<Range<u64>, Error> {
         let mut symbols = self.0.dynamic_symbols().chain(self.0.symbols());

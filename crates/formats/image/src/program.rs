@@ -36,6 +36,16 @@ impl Sizes {
         Ok(Self { heap: heap.next_multiple_of(PAGE), stack: stack.next_multiple_of(PAGE), threads })
     }
 
+    /// The heap's size, in bytes.
+    pub fn heap(&self) -> u64 {
+        self.heap
+    }
+
+    /// Each stack's size, in bytes.
+    pub fn stack(&self) -> u64 {
+        self.stack
+    }
+
     fn per_thread(&self) -> u64 {
         STACK_GUARD + self.stack + 3 * PAGE
     }

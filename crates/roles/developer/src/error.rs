@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use documents::time::show;
-use encryptor::PackageError;
+use encryptor::{FilesError, PackageError};
 use failure::{Code, Coded};
 use format::Newer;
 use protocol::{Bytes, Firmware, Target, Timestamp};
@@ -62,6 +62,10 @@ pub enum Error {
     Program(#[from] image::Error),
     #[error("cannot pack the module: {0}")]
     Module(String),
+    #[error("the module's memory starts at {kib} KiB, which is more than its heap")]
+    HeapTooSmall { kib: u64 },
+    #[error(transparent)]
+    Files(#[from] FilesError),
     #[error("a secret's name has from 1 to 255 bytes")]
     BadSecretName,
     #[error("two secrets are named {0:?}")]
@@ -136,7 +140,8 @@ impl Coded for Error {
             Self::ShallowParameters => Code::BadPeriod,
             Self::NoFunctionEnclave => Code::NoFunctionEnclave,
             Self::ForeignFunctionEnclave | Self::ResignedImage => Code::Policy,
-            Self::Module(_) => Code::BadProgram,
+            Self::Files(error) => error.code(),
+            Self::Module(_) | Self::HeapTooSmall { .. } => Code::BadProgram,
             Self::BadSecretName | Self::DuplicateSecret(_) => Code::Usage,
             Self::TooManySecrets(_) | Self::CallTooLarge => Code::TooLarge,
             Self::OtherManufacturer | Self::ReceiptRejected(Rejection::OtherManufacturer) => {

@@ -31,16 +31,14 @@ impl Function {
 
     /// Checks a module in WebAssembly's text format.
     pub fn from_text(text: &str) -> Result<Self> {
-        let module = wat::parse_str(text.trim_start_matches('\u{feff}'));
-        Self::new(module.map_err(|error| Error::Module(without_source(&error)))?)
+        Self::new(assemble(text.as_bytes())?)
     }
 
     /// Reads a module: as text if its name ends in `.wat`, and otherwise in binary.
     pub fn load(path: &Path) -> Result<Self> {
         let bytes = disk::read(path, MAX_MODULE as u64)?;
         if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("wat")) {
-            let not_text = |_| Error::Module("it is not UTF-8 text".into());
-            return Self::from_text(str::from_utf8(&bytes).map_err(not_text)?);
+            return Self::new(assemble(&bytes)?);
         }
         match FileKind::of(&bytes) {
             Some(FileKind::Wasm) => Self::new(bytes),
@@ -57,6 +55,13 @@ impl Function {
     pub fn sealed_only(self, sealed_only: bool) -> Self {
         Self { sealed_only, ..self }
     }
+}
+
+/// The binary form of a module in WebAssembly's text format.
+pub fn assemble(text: &[u8]) -> Result<Vec<u8>> {
+    let text = str::from_utf8(text).map_err(|_| Error::Module("it is not UTF-8 text".into()))?;
+    let module = wat::parse_str(text.trim_start_matches('\u{feff}'));
+    module.map_err(|error| Error::Module(without_source(&error)))
 }
 
 /// What is wrong and where, without the line itself, which may hold a secret.

@@ -37,7 +37,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! For a native [`Program`], the same steps are [`Developer::pack`], [`Developer::seal`] and
+//! For a [`Program`], the same steps are [`Developer::pack`], [`Developer::seal`] and
 //! [`Developer::open`]. Anyone can check a [`ReceiptFile`], with no key.
 
 #![forbid(unsafe_code)]
@@ -52,9 +52,11 @@ mod recipient;
 mod result;
 mod signature;
 mod stored_key;
+#[cfg(feature = "wasi")]
+mod wasi;
 
 pub use documents::{Card, Document, Published};
-pub use encryptor::{PackageError, PackageFile};
+pub use encryptor::{FilesError, PackageError, PackageFile};
 pub use failure::{Code, Coded};
 pub use image::{Error as ProgramError, Sizes};
 pub use protocol::authenticator::Header;
@@ -64,6 +66,8 @@ pub use receipt::Rejection;
 
 pub use error::{Error, NamedBy, Result};
 pub use function::Function;
+#[doc(hidden)]
+pub use function::assemble;
 pub use input::{PreparedCall, PreparedInput};
 pub use key::{Developer, Scheme};
 pub use program::Program;

@@ -1,12 +1,13 @@
-//! Packing a native program with its secrets.
+//! Packing a program with its secrets, files and variables.
 
 use std::collections::BTreeSet;
 use std::io::Seek;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::thread;
 
 use disk::{Access, Replacement};
-use encryptor::{Encrypted, MAX_SECRET_BYTES, Options, Package};
+use encryptor::{Annex, Encrypted, Extras, Files, MAX_SECRET_BYTES, Options, Package};
 use image::{Claims, Image, Sizes};
 use protocol::Silicon;
 use protocol::authenticator::Body;
@@ -15,11 +16,27 @@ use zeroize::Zeroizing;
 
 use crate::{Developer, Error, Packed, Recipient, Result, Scheme};
 
-/// An ELF built for `x86_64-fortanix-unknown-sgx`, and what is to be packed with it.
+/// An ELF built for `x86_64-fortanix-unknown-sgx` or a WASI command, and what is to be packed with it.
 pub struct Program<'a> {
     layout: image::Program<'a>,
+    /// What `layout` runs, if that is only a runtime.
+    guest: Option<Box<dyn Guest + 'a>>,
+    files: Files,
     secrets: Vec<(String, Zeroizing<Vec<u8>>)>,
     allow_writable_code: bool,
+}
+
+/// What a runtime runs.
+#[cfg_attr(not(feature = "wasi"), allow(dead_code))]
+pub(crate) trait Guest: Send + Sync + UnwindSafe + RefUnwindSafe {
+    fn annex(&self, destination: Destination, files: usize) -> Result<Annex>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Destination {
+    Package,
+    PackageWithoutSgx2,
+    DebugEnclave,
 }
 
 impl<'a> Program<'a> {
@@ -30,8 +47,24 @@ impl<'a> Program<'a> {
 
     /// A program with a heap, stacks and threads of the caller's choice.
     pub fn with_sizes(elf: &'a [u8], sizes: Sizes) -> Result<Self> {
-        let layout = image::Program::parse(elf, sizes)?;
-        Ok(Self { layout, secrets: Vec::new(), allow_writable_code: false })
+        Ok(Self::running(image::Program::parse(elf, sizes)?, None))
+    }
+
+    pub(crate) fn running(layout: image::Program<'a>, guest: Option<Box<dyn Guest + 'a>>) -> Self {
+        let files = Files::default();
+        Self { layout, guest, files, secrets: Vec::new(), allow_writable_code: false }
+    }
+
+    /// Adds all that is in the folder `dir`, for the program to find at `path`.
+    pub fn dir(mut self, dir: impl AsRef<Path>, path: &str) -> Result<Self> {
+        self.files.add_dir(dir.as_ref(), path)?;
+        Ok(self)
+    }
+
+    /// Sets an environment variable. A Rust program for SGX reads it through the SDK.
+    pub fn variable(mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Self> {
+        self.files.set_variable(name.as_ref(), value.as_ref())?;
+        Ok(self)
     }
 
     /// Adds a secret, which the program reads by its name through the SDK.
@@ -57,6 +90,8 @@ impl<'a> Program<'a> {
     }
 
     /// Lets the host leave the decrypted code writable, as CPUs without SGX2 must.
+    ///
+    /// A WASI program then gets all of its heap at its launch, and checks its own accesses.
     pub fn allow_writable_code(self, allow: bool) -> Self {
         Self { allow_writable_code: allow, ..self }
     }
@@ -69,6 +104,26 @@ impl<'a> Program<'a> {
     /// Whether a secret may have this name. The empty one is the SDK's own.
     pub fn is_secret_name(name: &str) -> bool {
         (1..=255).contains(&name.len())
+    }
+
+    /// Its image in clear and without any key, for a debug enclave, and the ELF that is in it.
+    #[doc(hidden)]
+    pub fn for_development(&self) -> Result<(Image<'static>, &'a [u8])> {
+        let image = self.lay_out(Destination::DebugEnclave, |secrets, extras| {
+            encryptor::for_development(&self.layout, secrets, extras)
+        });
+        Ok((image?, self.layout.elf().bytes()))
+    }
+
+    fn lay_out<T>(
+        &self,
+        destination: Destination,
+        build: impl FnOnce(&[(&str, &[u8])], Extras) -> Result<T, image::Error>,
+    ) -> Result<T> {
+        let files = self.files.encode()?;
+        let annex = self.guest.as_ref().map(|guest| guest.annex(destination, self.files.entries()));
+        let secrets = self.secrets.iter().map(|(name, value)| (&name[..], &value[..]));
+        Ok(build(&Vec::from_iter(secrets), Extras { files: &files, annex: annex.transpose()? })?)
     }
 
     fn check_new_name(&self, name: &str) -> Result<()> {
@@ -102,15 +157,21 @@ impl Developer {
     ) -> Result<Packed> {
         self.check_scheme(recipient)?;
         let (id, package_key) = self.new_package();
-        let secrets = program.secrets.iter().map(|(name, value)| (&name[..], &value[..]));
-        let options = Options {
-            stub: images::STUB,
-            mrsigner: recipient.manufacturer_mrsigner(),
-            package_key: &package_key,
-            secrets: &Vec::from_iter(secrets),
-            allow_writable_code: program.allow_writable_code,
+        let destination = match program.allow_writable_code {
+            true => Destination::PackageWithoutSgx2,
+            false => Destination::Package,
         };
-        let Encrypted { image, key, purpose } = encryptor::encrypt(&program.layout, &options)?;
+        let Encrypted { image, key, purpose } =
+            program.lay_out(destination, |secrets, extras| {
+                let options = Options {
+                    stub: images::STUB,
+                    mrsigner: recipient.manufacturer_mrsigner(),
+                    package_key: &package_key,
+                    secrets,
+                    allow_writable_code: program.allow_writable_code,
+                };
+                encryptor::encrypt_with(&program.layout, &options, extras)
+            })?;
         let authenticator =
             |signed: &Sigstruct| recipient.authenticator(id, &Body::new(&key, signed, purpose));
         let mrenclave = self.sign_and_write(path.as_ref(), image, authenticator)?;

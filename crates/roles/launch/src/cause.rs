@@ -22,6 +22,8 @@ struct Seen {
     went_on: bool,
     /// Since then, it has printed a line, and `main` has not returned an error.
     printed: bool,
+    /// The status that it said it would exit with.
+    status: Option<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,22 +58,31 @@ impl Witness {
         self.0.lock().unwrap().went_on = true;
     }
 
+    pub fn exits_with(&self, status: u8) {
+        self.0.lock().unwrap().status = Some(status).filter(|status| *status != 0);
+    }
+
     pub fn take_setback(&self) -> Option<Error> {
         self.0.lock().unwrap().setback.take()
     }
 
     /// A setback is the cause of a failure only if the program gave up at it.
     pub fn judge(&self, ending: Result<()>) -> Result<()> {
-        let Seen { lost_output, setback, went_on, printed } =
+        let Seen { lost_output, setback, went_on, printed, status } =
             std::mem::take(&mut *self.0.lock().unwrap());
+        let with_status = |failure| match (failure, status) {
+            (Error::ProgramFailed, Some(status)) => Error::ProgramExited(status),
+            (failure, _) => failure,
+        };
         match (ending, lost_output, setback) {
             // A program does not learn that its last buffer was lost.
             (Ok(()) | Err(Error::ProgramFailed), Some(lost), _) => Err(lost),
             (Err(Error::ProgramFailed), _, Some(setback)) if !went_on && !printed => Err(setback),
-            (Err(failure), _, Some(earlier)) => {
-                Err(Error::FailedLater { failure: failure.into(), earlier: earlier.into() })
-            }
-            (ending, ..) => ending,
+            (Err(failure), _, Some(earlier)) => Err(Error::FailedLater {
+                failure: with_status(failure).into(),
+                earlier: earlier.into(),
+            }),
+            (ending, ..) => ending.map_err(with_status),
         }
     }
 }

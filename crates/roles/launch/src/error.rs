@@ -72,6 +72,9 @@ pub enum Error {
         "the program failed: it exited with an error, panicked, or ran out of heap or threads. An enclave does not show its panic messages"
     )]
     ProgramFailed,
+    /// A WASI program gives its status, and so does a Rust program that ends through the SDK.
+    #[error("the program exited with status {0}")]
+    ProgramExited(u8),
     #[error("the program was stopped by {0}")]
     ProgramFaulted(platform::Fault),
     #[error("the program did not start, or left its enclave without ending")]
@@ -95,6 +98,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// The status that the program exited with, if that is the failure and the program gave one.
+    pub fn program_status(&self) -> Option<u8> {
+        match self {
+            Self::ProgramExited(status) => Some(*status),
+            Self::FailedLater { failure, .. } => failure.program_status(),
+            _ => None,
+        }
+    }
+
     /// This failure to get a key, in words for a sealed input's key and not a package's.
     pub fn about_input(self) -> Self {
         const RESEAL: &str = "seal it again with this machine's card";
@@ -145,7 +157,7 @@ impl Coded for Error {
             Self::NotAnEnclave | Self::StubRefused(Some(Status::BadPeer)) => Code::Unattested,
             Self::StubRefused(Some(Status::BadKey)) => Code::Forged,
             Self::StubRefused(_) | Self::StubFaulted(_) => Code::Refused,
-            Self::ProgramFailed => Code::ProgramFailed,
+            Self::ProgramFailed | Self::ProgramExited(_) => Code::ProgramFailed,
             Self::ProgramFaulted(_) | Self::ProgramBroken => Code::ProgramFaulted,
             Self::FailedLater { failure, .. } => failure.code(),
             Self::Stream { .. } => Code::Io,

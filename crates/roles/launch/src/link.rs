@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
 use platform::runner::{Listener, Network, Stream, World};
-use sdk::link::{ADDRESS, BAD_INPUT, RECEIPT, UNLOCK};
+use sdk::link::{ADDRESS, BAD_INPUT, RECEIPT, STATUS, UNLOCK};
 
 use crate::cause::{Role, Witness};
 use crate::request::{Introduce, IntroduceForReceipt, SignReceipt, Unlock};
@@ -51,8 +51,8 @@ impl World for Surroundings {
     }
 
     fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
-        self.witness.went_on();
         if address != ADDRESS {
+            self.witness.went_on();
             let (stream, ends) = Network.connect(address)?;
             return Ok((self.witness.stream(stream, Role::Network), ends));
         }
@@ -68,7 +68,10 @@ impl World for Surroundings {
 
 impl SdkLink {
     fn answer(&self, wanted: &mut Option<Wanted>, message: &[u8]) -> Result<Vec<u8>> {
-        let daemon = || self.host.connect();
+        let daemon = || {
+            self.witness.went_on();
+            self.host.connect()
+        };
         match (wanted.take(), message) {
             (Some(Wanted::Key { authenticator }), hello) => daemon()?
                 .ask(Unlock { authenticator, hello: hello.into() })
@@ -81,6 +84,10 @@ impl SdkLink {
             (None, [UNLOCK, authenticator @ ..]) => {
                 *wanted = Some(Wanted::Key { authenticator: authenticator.into() });
                 daemon()?.ask(Introduce)
+            }
+            (None, &[STATUS, status]) => {
+                self.witness.exits_with(status);
+                Ok(Vec::new())
             }
             (None, [BAD_INPUT]) => Err(Error::BadInput),
             _ => Err(Error::NewerSdk),

@@ -13,6 +13,12 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 /// As [`read`], if the file starts with `mark`. Of any other, only enough to say what it is.
 pub fn read_marked(path: &Path, mark: &[u8], limit: u64) -> Result<Vec<u8>> {
+    read_any_marked(path, &[mark], limit)
+}
+
+/// As [`read_marked`], for a file that may start with any of `marks`.
+pub fn read_any_marked(path: &Path, marks: &[&[u8]], limit: u64) -> Result<Vec<u8>> {
+    let longest = marks.iter().map(|mark| mark.len() as u64).max().unwrap_or(0);
     let too_large =
         |start: &[u8]| Error::TooLarge { path: path.into(), found: FileKind::of(start), limit };
     if path.metadata().is_ok_and(|file| file.len() > limit) {
@@ -20,8 +26,12 @@ pub fn read_marked(path: &Path, mark: &[u8], limit: u64) -> Result<Vec<u8>> {
     }
     let read = || {
         let file = File::open(path)?;
-        let start = extend(Vec::new(), &file, mark.len() as u64)?;
-        let length = if start == mark { limit } else { document::MAX_SIZE };
+        let start = extend(Vec::new(), &file, longest)?;
+        let length = if marks.iter().any(|mark| start.starts_with(mark)) {
+            limit
+        } else {
+            document::MAX_SIZE
+        };
         extend(start, &file, length + 1)
     };
     let bytes = read().map_err(Error::io("read", path))?;

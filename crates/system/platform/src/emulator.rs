@@ -1,10 +1,11 @@
 //! An SGX CPU in software. It follows Intel's manual and protects nothing from its host.
 //!
 //! Enclave code runs natively. ENCLU traps, and the signal handler carries out
-//! the leaf. Left out: ERESUME and the contents of the SSA (an exception is
-//! final), FS (it stays the host's), KSS, and the leaves that add or retype pages.
+//! the leaf. Left out: ERESUME and the contents of the SSA (an exception is final, unless
+//! a [`Debugger`] takes it), FS (it stays the host's), KSS, and the leaves that retype pages.
 
 mod build;
+mod debug;
 mod leaves;
 mod trap;
 
@@ -18,6 +19,7 @@ use sgx_isa::{SecinfoFlags, Secs};
 
 use crate::memory::Reservation;
 
+pub use debug::{Debugger, Stop};
 pub use fuses::{Fuses, RootKey, provisioning_key};
 
 /// An emulated CPU, between two resets.
@@ -25,12 +27,18 @@ pub use fuses::{Fuses, RootKey, provisioning_key};
 pub struct Emulator {
     fuses: Arc<Fuses>,
     report_key_id: [u8; 32],
+    debugger: Option<Arc<dyn Debugger>>,
 }
 
 impl Emulator {
     /// Powers on the CPU that has these fuses.
     pub fn new(fuses: Fuses) -> Self {
-        Self { fuses: Arc::new(fuses), report_key_id: fuses::random() }
+        Self { fuses: Arc::new(fuses), report_key_id: fuses::random(), debugger: None }
+    }
+
+    /// Attaches `debugger` to each enclave that has the DEBUG attribute, and to no other.
+    pub fn with_debugger(self, debugger: Arc<dyn Debugger>) -> Self {
+        Self { debugger: Some(debugger), ..self }
     }
 }
 

@@ -126,7 +126,7 @@ impl Device for Enclave {
                 _ => system("initialise the enclave")(error),
             }
         })?;
-        for &(offset, size, protection) in &self.mappings {
+        for (offset, size, protection) in with_gaps(&self.mappings, self.memory.size) {
             let (address, file) = (self.memory.at(offset, size)?, self.file.as_raw_fd());
             let flags = libc::MAP_SHARED | libc::MAP_FIXED;
             // SAFETY: this replaces only addresses of our own reservation.
@@ -191,6 +191,18 @@ impl Device for Enclave {
     }
 }
 
+/// The mappings, and the gaps between them as writable ones. The driver adds a page there when the
+/// enclave asks (EAUG), and any other use of a gap still faults.
+fn with_gaps(mappings: &[(u64, u64, i32)], size: u64) -> Vec<(u64, u64, i32)> {
+    let mut all = mappings.to_vec();
+    all.sort_unstable();
+    let ends = [0].into_iter().chain(all.iter().map(|(offset, size, _)| offset + size));
+    let starts = all.iter().map(|(offset, ..)| *offset).chain([size]);
+    let gaps = ends.zip(starts).filter(|(end, start)| end < start);
+    let gaps = Vec::from_iter(gaps.map(|(end, start)| (end, start - end, protection(image::RW))));
+    [all, gaps].concat()
+}
+
 fn open_device(path: &str, group: &str) -> Result<File, Error> {
     File::options().read(true).write(true).open(path).map_err(|error| {
         Error::Unavailable(match error.kind() {
@@ -215,6 +227,14 @@ fn system(action: &'static str) -> impl Fn(io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_address_is_mapped_once() {
+        assert_eq!(
+            super::with_gaps(&[(4, 1, 5), (1, 1, 1), (2, 1, 1)], 8),
+            [(1, 1, 1), (2, 1, 1), (4, 1, 5), (0, 1, 3), (3, 1, 3), (5, 3, 3)]
+        );
+    }
+
     #[test]
     fn an_absent_device_is_not_reported_as_forbidden() {
         let dir = tempfile::tempdir().unwrap();

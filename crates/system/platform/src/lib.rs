@@ -114,10 +114,10 @@ pub enum Fault {
     #[error("the thread cannot be entered: it is busy, has faulted, or is no thread")]
     Entry,
     /// #UD: an instruction that enclaves may not use, or a deliberate trap.
-    #[error("an illegal instruction, such as a system call")]
+    #[error("an illegal instruction, such as a system call or a trap")]
     IllegalInstruction,
     /// #PF or #GP.
-    #[error("a forbidden memory access, such as a stack overflow")]
+    #[error("a forbidden memory access, such as a stray pointer or a stack overflow")]
     Memory,
     /// Any other exception.
     #[error("a CPU exception")]

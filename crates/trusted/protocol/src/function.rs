@@ -29,7 +29,7 @@ pub const MAX_MESSAGE: usize = MAX_MODULE + MAX_STREAM + (1 << 20);
 pub struct Workload {
     /// Authenticates sealed calls and results.
     pub package_key: Zeroizing<[u8; 32]>,
-    /// The most work in one call: about one unit per instruction.
+    /// The most work in one call: about one unit per ten instructions.
     pub fuel: u64,
     /// Whether to refuse every call that the developer did not seal.
     pub sealed_only: bool,

@@ -4,73 +4,103 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use sealed::{Binding, Envelope, Opener, Sealer};
 
-use crate::link;
+use crate::{link, table};
 
 /// What the package's developer sealed with `bellerophon seal`.
 ///
 /// Every byte that it gives is the developer's, in order. Only reading to its end
 /// shows that the host has not cut it short. The host can offer it again, to any run.
-pub struct Input<R> {
-    stream: Opener<R>,
-    binding: Binding,
-}
+pub struct Input<R>(Form<(Opener<R>, Binding), R>);
 
 /// A result that only the package's developer can open, with `bellerophon open`.
 ///
 /// It is whole only once [`Output::finish`] has succeeded. After any failure it never does.
-pub struct Output<W: Write>(Sealer<W>);
+pub struct Output<W: Write>(Form<Sealer<W>, W>);
+
+enum Form<S, C> {
+    Sealed(S),
+    /// Only in a debug enclave, which has no key.
+    Clear(C),
+}
 
 impl<R: Read> Input<R> {
     /// Gets the input's key from the decryption enclave, and checks that the developer made it.
     pub fn open(mut source: R) -> io::Result<Self> {
+        if table::is_development() {
+            return Ok(Self(Form::Clear(source)));
+        }
         let package = link::package()?;
         let envelope = Envelope::read(&mut source).inspect_err(report_if_damaged)?;
         let key = link::unlock(&envelope, &package)?;
         let mut stream = envelope.open(&key, &package.key, source);
         stream.look_ahead().inspect_err(report_if_damaged)?;
-        Ok(Self { stream, binding: envelope.binding(&key) })
+        Ok(Self(Form::Sealed((stream, envelope.binding(&key)))))
     }
 
     /// Starts a result in `out` that opens only as the answer to this input.
     pub fn reply<W: Write>(&self, out: W) -> io::Result<Output<W>> {
-        Output::new(&self.binding, out)
+        match &self.0 {
+            Form::Sealed((_, binding)) => Output::sealed(binding, out),
+            Form::Clear(_) => Output::clear(out),
+        }
     }
 }
 
 impl<R: Read> Read for Input<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(into).inspect_err(report_if_damaged)
+        match &mut self.0 {
+            Form::Sealed((stream, _)) => stream.read(into).inspect_err(report_if_damaged),
+            Form::Clear(source) => source.read(into),
+        }
     }
 }
 
 impl<W: Write> Output<W> {
     /// Starts a result in `out` that opens only with this nonce.
     pub fn for_nonce(nonce: impl AsRef<[u8]>, out: W) -> io::Result<Self> {
-        Self::new(&Binding::nonce(nonce.as_ref()), out)
+        match table::is_development() {
+            true => Self::clear(out),
+            false => Self::sealed(&Binding::nonce(nonce.as_ref()), out),
+        }
     }
 
     /// Ends the result, and gives the destination back.
     pub fn finish(self) -> io::Result<W> {
-        self.0.finish()
+        match self.0 {
+            Form::Sealed(sealer) => sealer.finish(),
+            Form::Clear(mut out) => out.flush().map(|()| out),
+        }
     }
 
-    fn new(binding: &Binding, out: W) -> io::Result<Self> {
-        link::package()?.key.seal_result(binding, out).map(Self)
+    fn sealed(binding: &Binding, out: W) -> io::Result<Self> {
+        link::package()?.key.seal_result(binding, out).map(Form::Sealed).map(Self)
+    }
+
+    fn clear(mut out: W) -> io::Result<Self> {
+        out.write_all(b"NOT SEALED: a debug enclave has no key.\n")?;
+        Ok(Self(Form::Clear(out)))
+    }
+
+    fn destination(&mut self) -> &mut dyn Write {
+        match &mut self.0 {
+            Form::Sealed(sealer) => sealer,
+            Form::Clear(out) => out,
+        }
     }
 }
 
 impl<W: Write> Write for Output<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        self.destination().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.destination().flush()
     }
 }
 
 fn report_if_damaged(error: &io::Error) {
     if error.kind() == ErrorKind::InvalidData {
-        link::report_bad_input();
+        link::tell(link::BAD_INPUT, &[]);
     }
 }

@@ -18,9 +18,13 @@
 //! output.finish()?;
 //! # io::Result::Ok(())
 //! ```
+//!
+//! Under `bellerophon dev` there is no key. An input is then read in clear, and each result and
+//! receipt is written in clear, after a line that says so.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+pub mod files;
 mod input;
 #[doc(hidden)]
 pub mod link;
@@ -29,6 +33,7 @@ pub mod table;
 
 use std::{fmt, io};
 
+pub use files::variable;
 pub use input::{Input, Output};
 
 /// The content of a file that was given to `bellerophon pack --secret`.
@@ -53,7 +58,7 @@ impl fmt::Debug for Secret {
 /// An SGX build that calls this must be launched from a package: other loaders
 /// leave no pages where the secrets lie.
 pub fn secret(name: &str) -> Option<Secret> {
-    table::find(packed(), name).filter(|_| name != link::ENTRY).map(Secret)
+    table::entry(name).filter(|_| name != link::ENTRY).map(Secret)
 }
 
 /// `result`, with the proof that this package gave it for `nonce`. Write it out as it is.
@@ -69,28 +74,20 @@ pub fn secret(name: &str) -> Option<Secret> {
 /// # io::Result::Ok(())
 /// ```
 pub fn receipt(nonce: impl AsRef<[u8]>, result: impl AsRef<[u8]>) -> io::Result<Vec<u8>> {
-    let mut receipt = link::receipt(link::receipt_purpose(nonce.as_ref(), result.as_ref()))?;
+    let mut receipt = match table::is_development() {
+        true => b"NOT A RECEIPT: a debug enclave proves nothing.\n".into(),
+        false => link::receipt(link::receipt_purpose(nonce.as_ref(), result.as_ref()))?,
+    };
     receipt.extend(result.as_ref());
     Ok(receipt)
 }
 
-#[cfg(not(target_env = "sgx"))]
-fn packed() -> &'static [u8] {
-    &[]
-}
-
-#[cfg(target_env = "sgx")]
-#[allow(unsafe_code)]
-fn packed() -> &'static [u8] {
-    unsafe extern "C" {
-        static IMAGE_BASE: u8;
-        static CFGDATA_BASE: usize;
+/// Ends the program, and tells its host `status`, which `bellerophon run --exit-code` passes on.
+///
+/// [`std::process::exit`] in an enclave says only whether the status is zero.
+pub fn exit(status: u8) -> ! {
+    if status != 0 && cfg!(target_env = "sgx") {
+        link::tell(link::STATUS, &[status]);
     }
-    // SAFETY: the standard library defines both symbols. At that offset the packer has put
-    // measured pages that nothing writes to, which start with their length.
-    unsafe {
-        let start =
-            std::ptr::with_exposed_provenance::<u8>((&raw const IMAGE_BASE).addr() + CFGDATA_BASE);
-        std::slice::from_raw_parts(start, start.cast::<usize>().read())
-    }
+    std::process::exit(status.into())
 }

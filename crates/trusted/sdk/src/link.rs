@@ -1,9 +1,9 @@
 //! A program's line to the manufacturer's enclaves, through its host. Not part of the SDK's interface.
 //!
-//! On a new connection to [`ADDRESS`] the program writes one of three requests.
+//! On a new connection to [`ADDRESS`] the program writes one request.
 //! After [`UNLOCK`] it writes an authenticator, reads a `Peer`, writes a `Hello`
 //! and reads a `Reply`. After [`RECEIPT`] it reads a `Peer`, writes a `Hello` and reads a
-//! receipt to the stream's end. A refusal ends the stream instead. [`BAD_INPUT`] stands alone.
+//! receipt to the stream's end. A refusal ends the stream instead. The others have no answer.
 //!
 //! The host answers, and may send anything or nothing. Each request says what stops a lie.
 
@@ -30,6 +30,18 @@ pub const BAD_INPUT: u8 = 2;
 /// The host may answer with any bytes, and the program does not check them: a false receipt fails
 /// its reader. The host cannot change what is signed, since the hello's report covers it.
 pub const RECEIPT: u8 = 3;
+/// With one byte more: the status that the program is about to exit with.
+///
+/// The host may report any other.
+pub const STATUS: u8 = 4;
+/// With text: why a WASI program trapped, then the offset and the name of each frame, one to a line.
+///
+/// Only an image with [`crate::table::DEVELOPMENT`] sends this, or the next two.
+pub const TRAP: u8 = 5;
+/// Says that a WASI program was refused more memory.
+pub const MEMORY_FULL: u8 = 6;
+/// Says that a WASI program was refused more room for files.
+pub const FILES_FULL: u8 = 7;
 /// Takes the place of an authenticator's hash in a hello that asks for a receipt, so that the
 /// host cannot use that hello to ask for a key.
 pub const RECEIPT_REQUEST: [u8; 32] = *b"bellerophon receipt, version one";
@@ -51,7 +63,7 @@ pub fn receipt_purpose(nonce: &[u8], result: &[u8]) -> Purpose {
 }
 
 pub(crate) fn package() -> io::Result<Package> {
-    match crate::table::find(crate::packed(), ENTRY).map(<[u8]>::as_chunks) {
+    match crate::table::entry(ENTRY).map(<[u8]>::as_chunks) {
         Some((&[key, mrsigner], _)) => Ok(Package { key: PackageKey::new(key), mrsigner }),
         _ => Err(io::Error::new(
             ErrorKind::Unsupported,
@@ -60,8 +72,10 @@ pub(crate) fn package() -> io::Result<Package> {
     }
 }
 
-pub(crate) fn report_bad_input() {
-    let _ = TcpStream::connect(ADDRESS).and_then(|mut host| host.write_all(&[BAD_INPUT]));
+/// Makes a request that has no answer.
+pub fn tell(request: u8, more: &[u8]) {
+    let message = [&[request], more].concat();
+    let _ = TcpStream::connect(ADDRESS).and_then(|mut host| host.write_all(&message));
 }
 
 #[cfg(not(target_env = "sgx"))]

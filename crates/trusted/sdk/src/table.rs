@@ -5,9 +5,17 @@
 
 use format::SECRETS;
 
+// These names are not UTF-8, so no secret has one.
+/// The packed files and variables.
+pub const FILES: &[u8] = b"\xfffiles";
+/// What the runtime of a WASI program needs to know.
+pub const PLAN: &[u8] = b"\xffplan";
+/// Marks an image that was made for a debug enclave. No package has it.
+pub const DEVELOPMENT: &[u8] = b"\xffdevelopment";
+
 /// The table of `entries`, allocated once so that no stray copy is left.
-pub fn encode(entries: &[(&str, &[u8])]) -> Vec<u8> {
-    let fields = || entries.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
+pub fn encode(entries: &[(impl AsRef<[u8]>, &[u8])]) -> Vec<u8> {
+    let fields = || entries.iter().flat_map(|(name, value)| [name.as_ref(), value]);
     let length = 16 + fields().map(|field| 8 + field.len()).sum::<usize>();
     let mut table = Vec::with_capacity(length.next_multiple_of(4096));
     table.extend((length as u64).to_le_bytes());
@@ -19,7 +27,51 @@ pub fn encode(entries: &[(&str, &[u8])]) -> Vec<u8> {
     table
 }
 
-pub(crate) fn find<'a>(table: &'a [u8], name: &str) -> Option<&'a [u8]> {
+/// An entry of this program's own table.
+pub fn entry(name: impl AsRef<[u8]>) -> Option<&'static [u8]> {
+    find(own(), name)
+}
+
+/// Whether this program runs in clear, for its developer. The CPU must agree, so that no package
+/// can carry the mark and give results in clear.
+pub fn is_development() -> bool {
+    entry(DEVELOPMENT).is_some() && is_debug_enclave()
+}
+
+#[cfg(not(target_env = "sgx"))]
+fn is_debug_enclave() -> bool {
+    false
+}
+
+#[cfg(target_env = "sgx")]
+fn is_debug_enclave() -> bool {
+    sgx_isa::Report::for_self().attributes.flags.contains(sgx_isa::AttributesFlags::DEBUG)
+}
+
+/// This program's own table. A native build has an empty one.
+#[cfg(not(target_env = "sgx"))]
+pub fn own() -> &'static [u8] {
+    &[]
+}
+
+/// This program's own table.
+#[cfg(target_env = "sgx")]
+#[allow(unsafe_code)]
+pub fn own() -> &'static [u8] {
+    unsafe extern "C" {
+        static IMAGE_BASE: u8;
+        static CFGDATA_BASE: usize;
+    }
+    // SAFETY: the standard library defines both symbols. At that offset the packer has put
+    // measured pages that nothing writes to, which start with their length.
+    unsafe {
+        let start =
+            std::ptr::with_exposed_provenance::<u8>((&raw const IMAGE_BASE).addr() + CFGDATA_BASE);
+        std::slice::from_raw_parts(start, start.cast::<usize>().read())
+    }
+}
+
+fn find(table: &[u8], name: impl AsRef<[u8]>) -> Option<&[u8]> {
     let (version, mut rest) = table.get(8..)?.split_first_chunk()?;
     SECRETS.accept(u64::from_le_bytes(*version)).ok()?;
     let mut field = || {
@@ -30,7 +82,7 @@ pub(crate) fn find<'a>(table: &'a [u8], name: &str) -> Option<&'a [u8]> {
     };
     loop {
         let (key, value) = (field()?, field()?);
-        if key == name.as_bytes() {
+        if key == name.as_ref() {
             return Some(value);
         }
     }

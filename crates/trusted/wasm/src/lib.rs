@@ -1,4 +1,4 @@
-//! Runs one call of a WebAssembly module, within limits and with a small WASI.
+//! Runs one call of a WebAssembly module, within limits and with WASI.
 //!
 //! The provider can submit modules too, so this is trusted code. Every call gets its
 //! own engine, module and store: nothing that one call could change is there for the next.
@@ -6,18 +6,23 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod imports;
 mod limits;
-mod wasi;
+mod metering;
+
+use std::mem::take;
 
 use protocol::function::{Call, Fault, Outcome};
 use wasmi::{Config, Engine, Error, ExternType, Linker, Module, Store, StoreLimitsBuilder};
 use wasmi::{TrapCode, Val, ValType};
 
+use imports::State;
 use limits::Refused;
-use wasi::Process;
 
 /// The most linear memory in one call.
-pub const MAX_MEMORY: usize = 64 << 20;
+pub const MAX_MEMORY: usize = 128 << 20;
+/// Hosts store their limit on fuel, so it is this that makes the default enough for Go.
+const INSTRUCTIONS_PER_FUEL: u64 = 10;
 const MAX_TABLES: usize = 4;
 const MAX_TABLE: usize = 1 << 20;
 const MAX_DEPTH: usize = 10_000;
@@ -41,19 +46,19 @@ pub fn check(module: &[u8]) -> Result<(), String> {
 pub fn run(module: &[u8], call: Call, fuel: u64) -> Outcome {
     let mut store = store(&call.args, call.stdin);
     let fault = execute(&mut store, module, call.export.as_deref(), &call.args, fuel).err();
-    let Process { stdout, stderr, .. } = store.into_data();
-    Outcome { stdout, stderr, fault }
+    let streams = store.data_mut().streams();
+    Outcome { stdout: take(&mut streams.stdout), stderr: take(&mut streams.stderr), fault }
 }
 
-fn store(args: &[String], stdin: Vec<u8>) -> Store<Process> {
+fn store(args: &[String], stdin: Vec<u8>) -> Store<State> {
     let limits = StoreLimitsBuilder::new()
         .memory_size(MAX_MEMORY)
         .memories(1)
         .table_elements(MAX_TABLE)
         .tables(MAX_TABLES);
-    let process = Process::new(args, stdin, limits.trap_on_grow_failure(true).build());
-    let mut store = Store::new(&engine(), process);
-    store.limiter(|process| &mut process.limits);
+    let state = State::new(args, stdin, limits.trap_on_grow_failure(true).build());
+    let mut store = Store::new(&engine(), state);
+    store.limiter(|state| &mut state.limits);
     store
 }
 
@@ -65,14 +70,15 @@ fn engine() -> Engine {
 }
 
 /// Validates `module`, and links what it imports.
-fn compile(engine: &Engine, module: &[u8]) -> Result<(Module, Linker<Process>), String> {
+fn compile(engine: &Engine, module: &[u8]) -> Result<(Module, Linker<State>), String> {
     limits::check(module).map_err(|Refused(why)| why)?;
+    let module = metering::split_cases(module).map_err(|error| Refused::from(error).0)?;
     let module = Module::new(engine, module)
         .map_err(|error| format!("it is not valid WebAssembly: {error}"))?;
     let mut linker = Linker::new(engine);
     linker.allow_shadowing(true);
     for import in module.imports() {
-        let offered = matches!(import.ty(), ExternType::Func(wanted) if wasi::link(&mut linker, import.module(), import.name(), wanted));
+        let offered = matches!(import.ty(), ExternType::Func(wanted) if imports::link(&mut linker, import.module(), import.name(), wanted));
         if !offered {
             let name = format!("{}.{}", import.module(), import.name());
             return Err(format!("it imports {name:?}, which functions are not offered"));
@@ -82,7 +88,7 @@ fn compile(engine: &Engine, module: &[u8]) -> Result<(Module, Linker<Process>), 
 }
 
 fn execute(
-    store: &mut Store<Process>,
+    store: &mut Store<State>,
     module: &[u8],
     export: Option<&str>,
     args: &[String],
@@ -101,7 +107,7 @@ fn execute(
         signature.results().iter().map(|kind| Val::default_for_ty(*kind)).collect();
 
     let mut call = || {
-        store.set_fuel(fuel)?;
+        store.set_fuel(fuel.saturating_mul(INSTRUCTIONS_PER_FUEL))?;
         let instance = linker.instantiate_and_start(&mut *store, &module)?;
         // A WASI library sets itself up so.
         if let Some(initialise) =
@@ -115,7 +121,8 @@ fn execute(
     };
     match call() {
         Ok(()) => {
-            results.iter().for_each(|result| store.data_mut().stdout.extend(line(result).bytes()));
+            let stdout = &mut store.data_mut().streams().stdout;
+            results.iter().for_each(|result| stdout.extend(line(result).bytes()));
             Ok(())
         }
         Err(error) if error.i32_exit_status() == Some(0) => Ok(()),
@@ -165,7 +172,7 @@ fn explain(error: &Error) -> String {
         (_, Some(TrapCode::OutOfFuel)) => "it ran out of fuel".into(),
         (_, Some(TrapCode::StackOverflow)) => "it recursed too deeply".into(),
         (_, Some(TrapCode::GrowthOperationLimited)) => {
-            "it asked for more than 64 MiB of memory, or for too large a table".into()
+            "it asked for more than 128 MiB of memory, or for too large a table".into()
         }
         _ => error.to_string(),
     }

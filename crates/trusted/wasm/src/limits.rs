@@ -2,6 +2,7 @@
 //!
 //! A few bytes can declare what takes long to validate, or more heap than the enclave has. So one
 //! pass counts those things first. It validates nothing: what it cannot look up counts as zero.
+//! An instruction of SIMD passes a fixed number of values, so the limits on bytes bound those.
 
 use protocol::function::MAX_MODULE;
 use wasmparser::{BinaryReaderError, BlockType, ConstExpr, DataKind, ElementItems, ElementKind};
@@ -19,7 +20,7 @@ const IMPORTS: Limit = Limit(1000, "imports");
 const FUNCTIONS: Limit = Limit(100_000, "functions");
 const GLOBALS: Limit = Limit(100_000, "globals");
 const EXPORTS: Limit = Limit(100_000, "exports");
-const PAGES: Limit = Limit(MAX_MEMORY / PAGE, "pages of memory, which are 64 MiB");
+const PAGES: Limit = Limit(MAX_MEMORY / PAGE, "pages of memory, which are 128 MiB");
 const TABLES: Limit = Limit(MAX_TABLES, "tables");
 const ENTRIES: Limit = Limit(MAX_TABLE, "entries in a table");
 const ELEMENTS: Limit = Limit(MAX_TABLE, "elements for tables");

@@ -121,7 +121,7 @@ fn what_is_costly_to_load_is_counted_before_it_is_validated() {
 #[test]
 fn what_could_never_start_is_refused_and_nothing_is_run_to_find_out() {
     for (taken, refused, cause) in [
-        ("(memory 1024)", "(memory 1025)", "64 MiB"),
+        ("(memory 2048)", "(memory 2049)", "128 MiB"),
         ("(table 1048576 funcref)", "(table 1048577 funcref)", "entries in a table"),
         (&"(table 1 funcref)".repeat(4), &"(table 1 funcref)".repeat(5), "4 tables"),
         (
@@ -161,11 +161,12 @@ fn an_import_must_be_ours_by_module_name_and_type() {
         assert!(is_offered("wasi_snapshot_preview1", name, kind));
         assert!(!is_offered("wasi_snapshot_preview1", name, "") && !is_offered("env", name, kind));
     }
-    assert!(!is_offered(
-        "wasi_snapshot_preview1",
-        "sock_accept",
-        "(param i32 i32 i32) (result i32)"
-    ));
+    for function in wasi::Function::ALL {
+        let params = function.params().replace('i', " i32").replace('I', " i64");
+        let result = if function.returns_errno() { "(result i32)" } else { "" };
+        assert!(is_offered(wasi::MODULE, function.name(), &format!("(param{params}) {result}")));
+    }
+    assert!(!is_offered(wasi::MODULE, "sock_open", "(param i32 i32 i32) (result i32)"));
 }
 
 #[test]
@@ -192,4 +193,67 @@ fn wasi_has_three_streams_4_mib_of_output_and_no_reach_past_memory() {
     assert_eq!(write(MAX_STREAM).stderr.len(), MAX_STREAM);
     assert!(failed(write(MAX_STREAM + 1), "4 MiB"));
     assert!(failed(wasi("random_get", &["0", "100000"], 0, 100_000), "fuel"));
+    assert!(failed(wasi("fd_write", &["2", "0", "1", "8"], 100_000, 100_000), "fuel"));
+    assert!(failed(wasi("poll_oneoff", &["16", "999999", "2000", "8"], 0, 100_000), "fuel"));
+    assert!(failed(wasi("sched_yield", &[], 0, 1999), "fuel"));
+    assert_eq!(errno("fd_prestat_get", &["3", "0"]), "8\n");
+}
+
+#[test]
+fn sleep_moves_the_clocks_and_takes_no_time() {
+    let sleeper = module(
+        r#"(import "wasi_snapshot_preview1" "poll_oneoff" (func $poll (param i32 i32 i32 i32) (result i32)))
+           (import "wasi_snapshot_preview1" "clock_time_get" (func $time (param i32 i64 i32) (result i32)))
+           (memory (export "memory") 1)
+           (func (export "hours") (param $clock i32) (result i64)
+             (i64.store (i32.const 24) (i64.const 36_000_000_000_000))
+             (drop (call $time (local.get $clock) (i64.const 0) (i32.const 200)))
+             (drop (call $poll (i32.const 0) (i32.const 100) (i32.const 1) (i32.const 96)))
+             (drop (call $time (local.get $clock) (i64.const 0) (i32.const 208)))
+             (i64.sub (i64.load (i32.const 208)) (i64.load (i32.const 200)))
+             (i64.div_u (i64.const 3_600_000_000_000)))"#,
+    );
+    let hours = ["0", "1", "2"].map(|clock| call(&sleeper, "hours", &[clock], 10_000).stdout);
+    assert_eq!(hours, [&b"10\n"[..], b"10\n", b"0\n"]);
+}
+
+#[test]
+fn simd_runs_and_hides_nothing_from_the_limits() {
+    let product = "(i32x4.mul (i32x4.splat (i32.const 5)) (v128.const i32x4 1 2 3 4))";
+    let after = |code: &str| {
+        module(&format!(
+            r#"(func (export "go") (result i32) (i32x4.extract_lane 3 {product}) {code})"#
+        ))
+    };
+    assert_eq!(call(&after(""), "go", &[], 1000).stdout, b"20\n");
+    let nested = ["block ", "end "].map(|word| word.repeat(50_001)).concat();
+    assert!(check(&after(&nested)).unwrap_err().contains("nested blocks"));
+}
+
+/// The shape of every function that Go compiles, with each kind of branch out of a case.
+#[test]
+fn a_switch_pays_for_the_cases_that_run_and_only_for_those() {
+    let long = "(local.set $sum (i32.add (local.get $sum) (i32.const 1)))".repeat(1000);
+    let switch = module(&format!(
+        r#"(func (export "go") (param $case i32) (param $left i32) (result i32) (local $sum i32)
+             (loop $again (block $done (block $long (block $short (block $first
+               (br_table $first $short $long $done (local.get $case)))
+               (local.set $sum (i32.const 7))
+               (local.set $case (i32.const 1)))
+               (local.set $left (i32.sub (local.get $left) (i32.const 1)))
+               (if (local.get $left) (then (br $again)))
+               (block (block (br 1)) (unreachable))
+               (drop (br_if 3 (i32.const -1) (i32.eqz (local.get $sum))))
+               (br_table $done $long (i32.const 0)))
+               {long}
+               (br_if $again (local.tee $left (i32.sub (local.get $left) (i32.const 1))))))
+             (local.get $sum))"#
+    ));
+    let go = |case, turns| call(&switch, "go", &[case, turns], 20_000);
+    for (case, turns, sum) in
+        [("0", "1000", "7\n"), ("1", "1", "-1\n"), ("2", "3", "3000\n"), ("3", "0", "0\n")]
+    {
+        assert_eq!(go(case, turns).stdout, sum.as_bytes(), "{case}");
+    }
+    assert!(failed(go("2", "100"), "fuel") && failed(go("0", "100000"), "fuel"));
 }

@@ -4,6 +4,7 @@ mod companions;
 mod enclaves;
 mod keys;
 mod messages;
+mod programs;
 
 use std::fs;
 
@@ -19,6 +20,8 @@ fn main() {
     companions::write_receipts(&machine.identity, enclave.sigstruct.enclavehash);
     companions::write_surnames();
     companions::write_hases();
+    programs::write_files();
+    programs::write_calls();
 }
 
 fn save(format: &str, name: &str, bytes: impl AsRef<[u8]>) {

@@ -22,6 +22,10 @@ fn main() -> io::Result<()> {
         "secret" => {
             out.write_all(bellerophon_sdk::secret(&args[2]).map_or(b"none", |s| s.expose()))?
         }
+        "file" => out.write_all(bellerophon_sdk::files::read(&args[2])?)?,
+        "list" => write!(out, "{}", bellerophon_sdk::files::list(&args[2])?.join(" "))?,
+        "variable" => write!(out, "{}", bellerophon_sdk::variable(&args[2]).unwrap())?,
+        "exit" => bellerophon_sdk::exit(args[2].parse().unwrap()),
         "report" => out.write_all(Report::for_self().as_ref())?,
         "seal-key" => {
             let Report { cpusvn, isvsvn, .. } = Report::for_self();

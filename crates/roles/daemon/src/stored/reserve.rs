@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use disk::Access;
 use format::Unreadable;
@@ -31,6 +32,10 @@ pub struct Reserve {
 impl Reserve {
     pub fn load(host: &Host, package: &StoredFile) -> Result<Self> {
         let path = host.join(FOLDER).join(format!("{}-{}", package.header.expires.0, package.id));
+        Self::read(path)
+    }
+
+    fn read(path: PathBuf) -> Result<Self> {
         let bytes = if path.exists() { disk::read(&path, MAX_SIZE)? } else { Vec::new() };
         let authenticators = match WIRE.decode(&bytes) {
             Ok((_, authenticators)) => authenticators,
@@ -54,6 +59,10 @@ impl Reserve {
         if made.is_empty() {
             return Ok(());
         }
+        // Erasure and renewal each load a reserve, and neither may drop what the other has added.
+        static WRITING: Mutex<()> = Mutex::new(());
+        let _writing = WRITING.lock();
+        self.authenticators.extend(Self::read(self.path.clone())?.authenticators);
         self.authenticators.retain(|major, _| *major >= held);
         self.authenticators.extend(made);
         disk::create_dir(self.path.parent().expect("it is in the folder"), Access::Public)?;
@@ -86,6 +95,16 @@ pub fn sweep(host: &Host, horizon: Timestamp) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn two_jobs_that_loaded_one_reserve_both_keep_what_they_add() {
+        let dir = tempfile::tempdir().unwrap();
+        let load = || Reserve::read(dir.path().join("reserve")).unwrap();
+        for (mut reserve, epoch) in [(load(), 2), (load(), 3)] {
+            reserve.extend(vec![(Major(epoch), vec![0])], Major(1)).unwrap();
+        }
+        assert_eq!(Vec::from_iter(load().epochs()), [Major(2), Major(3)]);
+    }
 
     #[test]
     fn a_reserve_covers_the_next_epochs_then_ever_fewer_and_always_the_last() {

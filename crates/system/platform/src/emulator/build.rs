@@ -147,9 +147,11 @@ impl Device for Enclave {
             return Err(Fault::Memory);
         }
         // SAFETY: the thread is prepared, the entry is enclave code, and the caller trusts it.
-        let registers = unsafe { trap::run(self, address(tcs), entry, gs_base, registers) }?;
-        thread.busy.store(false, Ordering::Release);
-        Ok(registers)
+        let outcome = unsafe { trap::run(self, address(tcs), entry, gs_base, registers) };
+        if let Some(debugger) = self.debugger() {
+            debugger.left(tcs);
+        }
+        outcome.inspect(|_| thread.busy.store(false, Ordering::Release))
     }
 }
 

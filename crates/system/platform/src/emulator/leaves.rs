@@ -1,13 +1,16 @@
 //! EREPORT, EGETKEY and EACCEPT. These run in a signal handler: no locks, no allocation.
 
-use image::PAGE;
+use std::sync::atomic::Ordering;
+
+use image::{PAGE, RW};
 use sgx_isa::{
     ErrorCode, Keypolicy, Keyrequest, PageType, Report, Secinfo, SecinfoFlags, Targetinfo,
 };
 
-use super::Enclave;
 use super::build::permissions;
+use super::{Enclave, REGULAR};
 use crate::Fault;
+use crate::memory::protection;
 
 /// A leaf either faults or leaves a code in RAX.
 type Outcome = Result<ErrorCode, Fault>;
@@ -73,12 +76,26 @@ impl Enclave {
         {
             return Err(Fault::Memory);
         }
-        // The CPU compares permissions and PENDING, which no page here is, but not PR.
-        if self.permissions(page).ok_or(Fault::Memory)? == claimed && state == SecinfoFlags::PR {
-            Ok(ErrorCode::Success)
-        } else {
-            Ok(ErrorCode::PageAttributesMismatch)
-        }
+        // The CPU compares permissions and PENDING, but not PR.
+        let matches = match self.permissions(page) {
+            Some(present) => present == claimed && state == SecinfoFlags::PR,
+            None if claimed == permissions(RW) && state.contains(SecinfoFlags::PENDING) => {
+                self.augment(page).map(|()| true)?
+            }
+            None => return Err(Fault::Memory),
+        };
+        Ok(if matches { ErrorCode::Success } else { ErrorCode::PageAttributesMismatch })
+    }
+
+    /// EAUG, with which Linux answers a fault on an absent page: a page of zeros. Nothing but
+    /// EACCEPT can use it, so here it exists only from then on.
+    fn augment(&self, page: u64) -> Result<(), Fault> {
+        let offset = page.checked_sub(self.memory.base).ok_or(Fault::Memory)?;
+        let entry = self.page_map.get((offset / PAGE) as usize).ok_or(Fault::Memory)?;
+        let added = REGULAR | protection(RW) as u8;
+        let claim = entry.compare_exchange(0, added, Ordering::AcqRel, Ordering::Acquire);
+        claim.map_err(|_| Fault::Memory)?;
+        self.memory.protect(offset, PAGE, protection(RW)).map_err(|_| Fault::Other)
     }
 
     /// The page that the ENCLU at `address` has reached when something new next happens.

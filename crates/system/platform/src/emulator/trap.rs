@@ -8,10 +8,10 @@ use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use libc::{REG_EFL, REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RIP, REG_RSP};
+use libc::{REG_EFL, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDX, REG_RIP, REG_RSP};
 use sgx_isa::{Enclu, ErrorCode};
 
-use super::Enclave;
+use super::{Enclave, Stop};
 use crate::{Error, Fault, Registers};
 
 const EXCEPTIONS: [c_int; 6] =
@@ -41,6 +41,8 @@ struct Visit<'a> {
     host_stack: u64,
     host_return: u64,
     enclave: &'a Enclave,
+    /// The address of its TCS.
+    tcs: u64,
     fault: Option<Fault>,
 }
 
@@ -66,7 +68,7 @@ pub unsafe fn run(
     gs_base: u64,
     mut registers: Registers,
 ) -> Result<Registers, Fault> {
-    let mut visit = Visit { host_stack: 0, host_return: 0, enclave, fault: None };
+    let mut visit = Visit { host_stack: 0, host_return: 0, enclave, tcs, fault: None };
     let visit = &raw mut visit;
     // SAFETY: Rust and libc leave GS unused. The assembly saves RBX and RBP and declares every
     // other register lost; the enclave restores RSP before EEXIT, or the handler does.
@@ -112,6 +114,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         unsafe { (VISIT.get().as_mut(), &*info, &mut *context.cast::<libc::ucontext_t>()) };
     let Some(visit) = visit else { return pass_on(signal, info) };
     let registers = &mut context.uc_mcontext.gregs;
+    set_system_calls(ALLOW);
 
     // A CPU with SGX turned on answers ENCLU outside an enclave with #GP rather than #UD.
     let at_enclu = matches!(signal, libc::SIGILL | libc::SIGSEGV)
@@ -122,8 +125,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         libc::SIGSEGV | libc::SIGBUS => Err(Fault::Memory),
         _ => Err(Fault::Other),
     };
-    match step {
-        Ok(Step::Stay) => return,
+    match step.or_else(|fault| ask_debugger(visit, fault, registers)) {
+        Ok(Step::Stay) => return set_system_calls(BLOCK),
         Ok(Step::Leave) => {}
         Err(fault) => {
             visit.fault = Some(fault);
@@ -133,7 +136,6 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         }
     }
     VISIT.set(null_mut());
-    set_system_calls(ALLOW);
 }
 
 enum Step {
@@ -166,6 +168,21 @@ fn enclu(enclave: &Enclave, registers: &mut [i64; 23]) -> Result<Step, Fault> {
         registers[REG_EFL as usize] |= if code == ErrorCode::Success { 0 } else { ZERO_FLAG };
     }
     registers[REG_RIP as usize] += 3;
+    Ok(Step::Stay)
+}
+
+fn ask_debugger(visit: &Visit, fault: Fault, registers: &mut [i64; 23]) -> Result<Step, Fault> {
+    const SHOWN: [c_int; 4] = [REG_RIP, REG_RSP, REG_RBP, REG_RAX];
+    let (enclave, debugger) = (visit.enclave, visit.enclave.debugger().ok_or(fault)?);
+    let [rip, rsp, rbp, rax] = SHOWN.map(|r| registers[r as usize] as u64);
+    let thread = visit.tcs - enclave.memory.base;
+    let mut stop = Stop { thread, fault, rip, rsp, rbp, rax, enclave };
+    if !debugger.exception(&mut stop) {
+        return Err(fault);
+    }
+    for (r, value) in SHOWN.into_iter().zip([stop.rip, stop.rsp, stop.rbp, stop.rax]) {
+        registers[r as usize] = value as i64;
+    }
     Ok(Step::Stay)
 }
 

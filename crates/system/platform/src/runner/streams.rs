@@ -21,6 +21,9 @@ pub trait World: Send + Sync {
     fn bind(&self, _address: &str) -> io::Result<(Arc<dyn Listener>, String)> {
         Err(ErrorKind::PermissionDenied.into())
     }
+
+    /// Learns that the program was refused a thread, since all of its enclave's are in use.
+    fn out_of_threads(&self) {}
 }
 
 /// Bytes both ways. One thread may read while another writes.

@@ -87,7 +87,7 @@ impl Process {
             ACCEPT => opened(descriptors.listener(a)?.accept()?, [b, c]),
             CONNECT => opened(descriptors.world.connect(address()?)?, [c, d]),
             LAUNCH_THREAD => {
-                let free = scheduler.claim()?;
+                let free = scheduler.claim().inspect_err(|_| descriptors.world.out_of_threads())?;
                 self.start(free, [0; 5]).inspect_err(|_| scheduler.release(free)).map(|()| 0)?
             }
             WAIT => scheduler.wait(thread, a, b)?,
