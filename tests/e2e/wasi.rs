@@ -127,6 +127,35 @@ fn a_stray_access_or_a_trap_ends_the_program_and_shows_nothing() {
     }
 }
 
+/// A host can put a page there, so a fault for want of one would show nothing.
+#[test]
+fn no_trap_counts_on_a_fault_at_address_zero() {
+    let sandbox = Sandbox::up("");
+    let run = |code: &str| {
+        let text = format!(
+            r#"(module (memory 1) (table 2 funcref) (table $second 2 funcref)
+               (elem (i32.const 0) $nothing $nothing) (elem (table $second) (i32.const 1) func $nothing)
+               (global $one (mut i32) (i32.const 1)) (global $far (mut i32) (i32.const -1))
+               (func $nothing) (func $it (param f32 i64) (local f64 f64) {code})
+               (func (export "_start") (call $it (f32.const 0) (i64.const 0))))"#
+        );
+        pack_text(&sandbox, &text, "").ok();
+        sandbox.run("run it.pkg --host machine-1")
+    };
+    run("(call_indirect (i32.const 0)) (return_call_indirect $second (global.get $one))").ok();
+    for code in [
+        "(call_indirect $second (i32.const 0))",
+        "(return_call_indirect $second (i32.const 0))",
+        "(table.set (i32.const 1) (ref.null func)) (call_indirect (global.get $one))",
+        "(call_indirect (global.get $far))",
+        "(table.set (global.get $far) (ref.null func))",
+        "(i64.store offset=33554432 (global.get $far) (i64.const 1))",
+        "(memory.fill (global.get $far) (i32.const 0) (global.get $one))",
+    ] {
+        run(code).fails(1, "an illegal instruction");
+    }
+}
+
 #[test]
 fn all_that_guarded_code_can_reach_is_inside_the_enclave_and_only_code_is_executable() {
     let sandbox = Sandbox::up("");

@@ -2,6 +2,7 @@
 
 mod check;
 mod layout;
+mod null_calls;
 
 use encryptor::Annex;
 use engine::{Bounds, Pages};
@@ -64,7 +65,10 @@ impl<'a> Command<'a> {
             Target::Sgx1 => (Bounds::Checked, Pages::AtLaunch),
             Target::Development => (Bounds::Checked, Pages::OnDemand),
         };
-        let artifact = engine(bounds).and_then(|engine| engine.precompile_module(self.wasm));
+        let artifact = engine(bounds).and_then(|engine| match bounds {
+            Bounds::Guarded => engine.precompile_module(&null_calls::guard(self.wasm)?),
+            Bounds::Checked => engine.precompile_module(self.wasm),
+        });
         let artifact = artifact.map_err(|why| Unfit::NotCompiled(why.root_cause().to_string()))?;
         Ok(layout::annex(self, artifact, bounds, pages, files))
     }
@@ -74,6 +78,11 @@ impl<'a> Command<'a> {
 fn engine(bounds: Bounds) -> wasmtime::Result<Engine> {
     let mut config = engine::config(bounds);
     config.target("x86_64-fortanix-unknown-sgx")?;
+    // These turn an access that is out of bounds into one at address zero, which is the host's.
+    for flag in ["enable_heap_access_spectre_mitigation", "enable_table_access_spectre_mitigation"] {
+        // SAFETY: each check stays, as a branch to a trap.
+        unsafe { config.cranelift_flag_set(flag, "false") };
+    }
     for feature in images::CPU_FEATURES.split(',') {
         let flags: &[&str] = match feature {
             "ssse3" => &["has_sse3", "has_ssse3"],

@@ -1,5 +1,7 @@
 //! Gathers folders and variables into the form that [`tree::Packed`] reads.
 
+mod error;
+
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
@@ -8,10 +10,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use failure::{Code, Coded};
-use tree::packed::{self, MAX_BYTES, MAX_ENTRIES, MAX_MOUNTS, MAX_VARIABLE, MAX_VARIABLES};
+use tree::packed::{self, MAX_BYTES, MAX_ENTRIES, MAX_MOUNTS, MAX_VARIABLES};
 use tree::{At, Kind, MAX_NAME, MAX_PATH, Packed, Tree};
 use zeroize::Zeroizing;
+
+pub use error::FilesError;
 
 /// The most names in the path of an entry, from its mount.
 const MAX_DEPTH: usize = 64;
@@ -26,59 +29,6 @@ const ENTRY: usize = 4 + 4 + 1 + 8 + 4;
 pub struct Files {
     variables: Vec<(Vec<u8>, Zeroizing<Vec<u8>>)>,
     mounts: Vec<Mount>,
-}
-
-/// Why a folder or a variable cannot be packed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum FilesError {
-    /// A file or folder could not be read.
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable {
-        /// Which.
-        path: PathBuf,
-        /// Why.
-        cause: io::Error,
-    },
-    /// What was given as a folder is not one.
-    #[error("{} is not a folder; name the folder that holds it", .0.display())]
-    NotAFolder(PathBuf),
-    /// A FIFO, a socket or a device.
-    #[error("{} is a FIFO, a socket or a device, which cannot be packed; move it out of the folder", .0.display())]
-    Special(PathBuf),
-    /// A link that the program could not follow.
-    #[error("the link {} is absolute or leads out of the packed folder, so the program could not follow it; replace it with a copy, or with a relative link that stays inside", .0.display())]
-    LinkLeaves(PathBuf),
-    /// A file is not what it was when its folder was added.
-    #[error("{} changed while it was being packed; try again when nothing writes to it", .0.display())]
-    Changed(PathBuf),
-    /// The program's path for a folder cannot be used.
-    #[error(
-        "a program cannot see a folder at {0:?}; give a path such as /data, with no `..` and no name over {MAX_NAME} bytes"
-    )]
-    BadGuestPath(String),
-    /// Two folders have one path in the program.
-    #[error("two folders would be at {0:?} in the program; give each a path of its own")]
-    GuestPathTaken(String),
-    /// A variable cannot be given to a program. This holds its name, up to any `=`.
-    #[error("the variable {0:?} cannot be set; it needs a name without `=`, no NUL, and at most {kib} KiB in all", kib = MAX_VARIABLE >> 10)]
-    BadVariable(String),
-    /// A path is past a limit.
-    #[error("{} is more than {MAX_DEPTH} names deep, or has a name over {MAX_NAME} bytes; shorten its path", .0.display())]
-    PathTooLong(PathBuf),
-    /// There are more of something than a package holds.
-    #[error("a package holds at most {most} {what}; pack fewer")]
-    TooMany {
-        /// The limit.
-        most: usize,
-        /// What it counts.
-        what: &'static str,
-    },
-    /// The whole is past its limit.
-    #[error(
-        "the files and variables take more than the limit of 1 GiB; pack fewer, and send large data as input"
-    )]
-    TooLarge,
 }
 
 type Result<T = ()> = std::result::Result<T, FilesError>;
@@ -326,21 +276,4 @@ fn put_number(out: &mut Vec<u8>, number: usize) {
 fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_number(out, bytes.len());
     out.extend_from_slice(bytes);
-}
-
-impl Coded for FilesError {
-    fn code(&self) -> Code {
-        match self {
-            Self::Unreadable { cause, .. } => match cause.kind() {
-                ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
-                    Code::BadPath
-                }
-                _ => Code::Io,
-            },
-            Self::Changed(_) => Code::Io,
-            Self::NotAFolder(_) | Self::Special(_) | Self::LinkLeaves(_) => Code::BadPath,
-            Self::BadGuestPath(_) | Self::GuestPathTaken(_) | Self::BadVariable(_) => Code::Usage,
-            Self::PathTooLong(_) | Self::TooMany { .. } | Self::TooLarge => Code::TooLarge,
-        }
-    }
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::Seek;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::thread;
 
 use disk::{Access, Replacement};
-use encryptor::{Annex, Encrypted, Extras, Files, MAX_SECRET_BYTES, Options, Package};
+use encryptor::{Encrypted, Extras, Files, MAX_SECRET_BYTES, Options, Package};
 use image::{Claims, Image, Sizes};
 use protocol::Silicon;
 use protocol::authenticator::Body;
@@ -20,16 +19,11 @@ use crate::{Developer, Error, Packed, Recipient, Result, Scheme};
 pub struct Program<'a> {
     layout: image::Program<'a>,
     /// What `layout` runs, if that is only a runtime.
-    guest: Option<Box<dyn Guest + 'a>>,
+    #[cfg(feature = "wasi")]
+    pub(crate) command: Option<compiler::Command<'a>>,
     files: Files,
     secrets: Vec<(String, Zeroizing<Vec<u8>>)>,
     allow_writable_code: bool,
-}
-
-/// What a runtime runs.
-#[cfg_attr(not(feature = "wasi"), allow(dead_code))]
-pub(crate) trait Guest: Send + Sync + UnwindSafe + RefUnwindSafe {
-    fn annex(&self, destination: Destination, files: usize) -> Result<Annex>;
 }
 
 #[derive(Clone, Copy)]
@@ -47,12 +41,18 @@ impl<'a> Program<'a> {
 
     /// A program with a heap, stacks and threads of the caller's choice.
     pub fn with_sizes(elf: &'a [u8], sizes: Sizes) -> Result<Self> {
-        Ok(Self::running(image::Program::parse(elf, sizes)?, None))
+        Ok(Self::running(image::Program::parse(elf, sizes)?))
     }
 
-    pub(crate) fn running(layout: image::Program<'a>, guest: Option<Box<dyn Guest + 'a>>) -> Self {
-        let files = Files::default();
-        Self { layout, guest, files, secrets: Vec::new(), allow_writable_code: false }
+    pub(crate) fn running(layout: image::Program<'a>) -> Self {
+        Self {
+            layout,
+            #[cfg(feature = "wasi")]
+            command: None,
+            files: Files::default(),
+            secrets: Vec::new(),
+            allow_writable_code: false,
+        }
     }
 
     /// Adds all that is in the folder `dir`, for the program to find at `path`.
@@ -121,9 +121,14 @@ impl<'a> Program<'a> {
         build: impl FnOnce(&[(&str, &[u8])], Extras) -> Result<T, image::Error>,
     ) -> Result<T> {
         let files = self.files.encode()?;
-        let annex = self.guest.as_ref().map(|guest| guest.annex(destination, self.files.entries()));
+        let annex = self.annex(destination, self.files.entries())?;
         let secrets = self.secrets.iter().map(|(name, value)| (&name[..], &value[..]));
-        Ok(build(&Vec::from_iter(secrets), Extras { files: &files, annex: annex.transpose()? })?)
+        Ok(build(&Vec::from_iter(secrets), Extras { files: &files, annex })?)
+    }
+
+    #[cfg(not(feature = "wasi"))]
+    fn annex(&self, _: Destination, _: usize) -> Result<Option<encryptor::Annex>> {
+        Ok(None)
     }
 
     fn check_new_name(&self, name: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use compiler::{Command, Target, Unfit};
 use encryptor::Annex;
 use image::Sizes;
 
-use crate::program::{Destination, Guest};
+use crate::program::Destination;
 use crate::{Error, Program, Result};
 
 impl<'a> Program<'a> {
@@ -14,18 +14,19 @@ impl<'a> Program<'a> {
     /// `arguments` are its name and its first arguments. The host's come after them.
     pub fn from_wasm(wasm: &'a [u8], sizes: Sizes, arguments: &[impl AsRef<[u8]>]) -> Result<Self> {
         let command = Command::new(wasm, sizes, arguments)?;
-        Ok(Self::running(command.runtime()?, Some(Box::new(command))))
+        let mut program = Self::running(command.runtime()?);
+        program.command = Some(command);
+        Ok(program)
     }
-}
 
-impl Guest for Command<'_> {
-    fn annex(&self, destination: Destination, files: usize) -> Result<Annex> {
+    /// Compiles the command, if this is one.
+    pub(crate) fn annex(&self, destination: Destination, files: usize) -> Result<Option<Annex>> {
         let target = match destination {
             Destination::Package => Target::Sgx2,
             Destination::PackageWithoutSgx2 => Target::Sgx1,
             Destination::DebugEnclave => Target::Development,
         };
-        Ok(self.compile(target, files)?)
+        Ok(self.command.as_ref().map(|command| command.compile(target, files)).transpose()?)
     }
 }
 
