@@ -79,7 +79,8 @@ fn engine(bounds: Bounds) -> wasmtime::Result<Engine> {
     let mut config = engine::config(bounds);
     config.target("x86_64-fortanix-unknown-sgx")?;
     // These turn an access that is out of bounds into one at address zero, which is the host's.
-    for flag in ["enable_heap_access_spectre_mitigation", "enable_table_access_spectre_mitigation"] {
+    for flag in ["enable_heap_access_spectre_mitigation", "enable_table_access_spectre_mitigation"]
+    {
         // SAFETY: each check stays, as a branch to a trap.
         unsafe { config.cranelift_flag_set(flag, "false") };
     }
