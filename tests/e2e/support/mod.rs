@@ -38,7 +38,8 @@ pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/pro
 /// `tests/programs/wasi/tool.c`, with its lines.
 pub static TOOL: LazyLock<PathBuf> = LazyLock::new(|| {
     let (mut clang, module) = (std::process::Command::new("clang"), cache().join("tool.wasm"));
-    clang.args(["--target=wasm32-wasi", "-O1", "-g", "-msimd128", "-mbulk-memory", "-o"]);
+    clang.args(["--target=wasm32-wasi", "-O1", "-g", "-msimd128", "-mbulk-memory"]);
+    clang.args(["-ftls-model=local-exec", "-o"]);
     finish(clang.arg(&module).arg(root().join("tests/programs/wasi/tool.c")), b"").ok();
     module
 });

@@ -6,7 +6,8 @@ use std::io;
 use tree::{At, Id, Kind, Packed, Tree, View};
 use wasi::{Function, Host, Output, Process};
 
-const SAMPLE: &[u8] = include_bytes!("../../vectors/files/decodes--sample");
+use crate::VECTORS;
+
 /// What the sample's second mount holds. No call has a descriptor for it.
 const HIDDEN: &[u8] = b"far";
 const BUDGET: usize = 4096;
@@ -41,7 +42,7 @@ pub fn files(bytes: &[u8]) -> Result<&'static str, String> {
 
 /// A call is a byte that counts into [`Function::ALL`], and then one for each [`argument`].
 pub fn calls(bytes: &[u8]) -> Result<&'static str, String> {
-    let packed = Packed::parse(SAMPLE).unwrap();
+    let packed = Packed::parse(&VECTORS["files"]["decodes--sample"]).unwrap();
     let mut process = Process::new(Liar(0), vec![b"it".into()], &packed, BUDGET);
     let close = Function::named("fd_close").unwrap();
     assert_eq!(process.call(close, &mut [], &[4]), Ok(0));

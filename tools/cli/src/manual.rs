@@ -17,9 +17,13 @@ doctor
 doctor --host /var/lib/bellerophon/host --json
 new app
 build app
+dev app --secret token=token.txt -- first second
+dev tool.wasm --dir texts::/data --env LANG=C
+test app -- --nocapture
 keygen author.key --scheme hash-pq
 pack app.elf --manufacturer manufacturer.toml --for card.toml --secret token=token.txt -o app.pkg
 pack app.elf --manufacturer manufacturer.toml --for card.toml --expires 7d --min-firmware 2 -o app.pkg
+pack python.wasm --manufacturer manufacturer.toml --for card.toml --dir app::/app -o app.pkg -- /app/main.py
 function pack add.wasm --manufacturer manufacturer.toml --for card.toml -o add.pkg
 function invoke add.pkg --host cloud/machine-1 --export add -- 2 3
 seal app.pkg --manufacturer manufacturer.toml --for card.toml -i question.txt -o question

@@ -169,7 +169,11 @@ impl Cpu {
 
     /// Whether it has the feature that Linux, or rustc, calls `name`.
     pub fn has(&self, name: &str) -> bool {
-        let name = if name == "sha" { "sha_ni".into() } else { name.replace('.', "_") };
+        let name = match name {
+            "sha" => "sha_ni".into(),
+            "lzcnt" => "abm".into(),
+            _ => name.replace('.', "_"),
+        };
         self.flags.split(' ').any(|flag| flag == name)
     }
 }
