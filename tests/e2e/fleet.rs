@@ -141,7 +141,8 @@ fn an_any_machine_package_runs_across_one_provider_and_firmware() {
 
 #[test]
 fn after_a_firmware_update_the_machine_says_so_and_provisions_again() {
-    let sandbox = Sandbox::up("");
+    let sandbox = Sandbox::up("").with_app();
+    sandbox.count("v1.pkg", "state").ok();
     sandbox.pack_hello("machine-1/card.toml", "old.pkg", "").ok();
     let unknown = sandbox
         .restart("machine-1", || set_cpusvn(&sandbox, "machine-1", 2))
@@ -158,6 +159,8 @@ fn after_a_firmware_update_the_machine_says_so_and_provisions_again() {
     sandbox.pack_hello("machine-1/card.toml", "new.pkg", "--min-firmware 2").ok();
     sandbox.greets("new.pkg", "machine-1");
     sandbox.run("run old.pkg --host machine-1").fails(3, "firmware level 1");
+    sandbox.pack(&PROBE, "v1.pkg", "--app app.key");
+    assert_eq!(sandbox.count("v1.pkg", "state").ok().text(), "2", "an app's state outlives it");
 
     sandbox.restart("machine-1", || set_cpusvn(&sandbox, "machine-1", 1)).ok();
     sandbox.run("run new.pkg --host machine-1").fails(3, "firmware level 2");

@@ -82,3 +82,8 @@ fn the_operator_s_guide() {
 fn the_manufacturer_s_guide() {
     follow("docs/manufacturers.md");
 }
+
+#[test]
+fn the_guide_to_services() {
+    follow("docs/services.md");
+}

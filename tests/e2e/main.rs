@@ -2,6 +2,8 @@
 
 mod support;
 
+mod apps;
+mod audits;
 mod bad_input;
 mod control;
 mod database;
@@ -16,8 +18,11 @@ mod fleet;
 mod functions;
 mod guides;
 mod hostile_host;
+mod hostile_storage;
 mod hostile_wasi;
+mod hsm;
 mod http;
+mod https;
 mod images;
 mod interruptions;
 mod json;
@@ -38,11 +43,13 @@ mod sealing;
 mod secrecy;
 mod slips;
 mod soak;
+mod state;
 mod stolen_server;
 mod stored;
 mod stub;
 mod surnames;
 mod thief;
 mod versions;
+mod volumes;
 mod waits;
 mod wasi;

@@ -2,9 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod crypto;
-mod records;
-
 use std::fmt;
 use std::sync::Arc;
 
@@ -31,7 +28,7 @@ fn verifies(key: &[u8], text: &[u8], signature: &Signature) -> bool {
 pub fn client(
     key_of: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
 ) -> Result<ClientConnection, Error> {
-    let mut config = ClientConfig::builder_with_provider(crypto::provider().into())
+    let mut config = ClientConfig::builder_with_provider(tls::provider().into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned(key_of)))

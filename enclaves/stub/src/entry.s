@@ -9,12 +9,16 @@
     .long 0x1fbf                        // MXCSR, as Intel advises against timing leaks
     .zero 576 - 28
 
-// The encryptor fills this in.
+// The encryptor fills these in.
 .global TABLE
 .hidden TABLE
 .balign 8
 TABLE:
     .zero {table_size}
+.global COMMITMENT
+.hidden COMMITMENT
+COMMITMENT:
+    .zero {commitment_size}
 
 .section .bss
 .balign 8

@@ -1,7 +1,7 @@
 //! The stub: the only code of a package that is in clear.
 //!
 //! It gets the payload key (κ) from the decryption enclave, decrypts the program in place, checks
-//! its page permissions, and opens the gate through which the program's threads enter.
+//! it and its page permissions, and opens the gate through which the program's threads enter.
 //! `unlock::entry` has the steps, and what the host may lie about in each.
 
 #![no_std]
@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use unlock::attestation::Asker;
+use unlock::commitment::{Commitment, Digests};
 use unlock::entry::{Mailbox, Status, Step};
 use unlock::message::Reply;
 use unlock::table::{STACK_SIZE, Table};
@@ -30,6 +31,7 @@ core::arch::global_asm!(
     stack_size = const STACK_SIZE,
     saved_registers = const unlock::SSA_REGISTER_BYTES,
     table_size = const size_of::<Table>(),
+    commitment_size = const size_of::<Commitment>(),
     stub_offset = const offset_of!(Table, stub_offset),
     stack_top = const offset_of!(Table, stack_top),
     relocations = const offset_of!(Table, relocations),
@@ -38,6 +40,7 @@ core::arch::global_asm!(
 
 unsafe extern "C" {
     safe static TABLE: Table;
+    safe static COMMITMENT: Commitment;
 }
 
 /// Where the gate sends the program's threads. While it is zero, the gate is closed.
@@ -96,19 +99,21 @@ impl State {
 fn decrypt(asker: &Asker, reply: &Reply, base: u64) -> Result<(), Status> {
     let key = asker.finish(reply, &TABLE.trust).map_err(|_| Status::BadPeer)?;
     let cipher = Aes256Gcm::new(key.expose().into());
-    for range in TABLE.ranges.iter().filter(|range| range.size != 0) {
+    let mut digests = Digests::default();
+    for (range, digest) in TABLE.ranges.iter().zip(&mut digests).filter(|(it, _)| it.size != 0) {
         let start = (base + range.offset.get()) as *mut u8;
         // SAFETY: the measured table names the program's pages, and no thread has reached them.
         let pages = unsafe { core::slice::from_raw_parts_mut(start, range.size.get() as usize) };
         let opened = cipher.decrypt_inout_detached(
             &range.nonce().into(),
             &[],
-            pages.into(),
+            (&mut *pages).into(),
             &range.tag.into(),
         );
         opened.map_err(|_| Status::BadKey)?;
+        *digest = blake3::hash(pages).into();
     }
-    Ok(())
+    COMMITMENT.holds(&key, &digests).then_some(()).ok_or(Status::BadKey)
 }
 
 fn check_permissions(base: u64) -> Result<(), Status> {

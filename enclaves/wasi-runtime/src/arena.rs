@@ -7,8 +7,9 @@ use std::cell::{Cell, OnceCell, UnsafeCell};
 use std::ptr::{self, null_mut};
 
 use dlmalloc::Dlmalloc;
-use engine::{Pages, Span};
+use engine::{Pages, Plan, Span};
 use sgx_isa::{Enclu, PageType, Secinfo, SecinfoFlags};
+use zerocopy::TryFromBytes;
 
 const PAGE: usize = 4096;
 
@@ -27,7 +28,19 @@ struct Heap(OnceCell<UnsafeCell<Dlmalloc<Arena>>>);
 
 /// The address of the first byte of `span`.
 pub fn address(span: Span) -> usize {
-    sdk::table::own().as_ptr_range().end.addr().next_multiple_of(PAGE) + span.offset as usize
+    sdk::table::own().as_ptr().addr() + (sdk::table::ANNEX + span.offset) as usize
+}
+
+/// The plan, and the arguments that follow it. The allocator calls this, so it must not allocate.
+pub fn plan() -> (Plan, &'static [u8]) {
+    let bytes = |offset, size| {
+        let start = ptr::with_exposed_provenance(address(Span { offset, size }));
+        // SAFETY: the packer has put both there, in pages that nothing writes to.
+        unsafe { std::slice::from_raw_parts::<u8>(start, size as usize) }
+    };
+    let size = size_of::<Plan>() as u64;
+    let plan = Plan::try_read_from_bytes(bytes(0, size)).unwrap_or_else(|_| std::process::abort());
+    (plan, bytes(size, plan.arguments))
 }
 
 impl Arena {
@@ -123,7 +136,7 @@ unsafe impl Sync for Heap {}
 impl Heap {
     fn get(&self) -> *mut Dlmalloc<Arena> {
         let new = || {
-            let (plan, _) = crate::plan();
+            let (plan, _) = plan();
             // SAFETY: this runs once.
             Dlmalloc::new_with_allocator(unsafe { Arena::new(plan.heap, plan.pages) }).into()
         };

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod app;
 mod command;
 mod disk;
 mod forge;
@@ -20,6 +21,7 @@ use image::{Claims, Program, SignedImage, SigningKey, Sizes};
 use platform::runner::{self, Exit, Stream, World};
 use platform::{Driver, Enclave};
 
+pub use app::TO;
 pub use command::{Background, Outcome, bellerophon, finish};
 pub use disk::SmallDisk;
 pub use forge::Forgery;

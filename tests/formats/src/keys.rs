@@ -66,14 +66,18 @@ pub fn keystore(bytes: &[u8]) -> Result<&'static str, String> {
     Ok("decodes")
 }
 
-fn release(authenticator: &[u8], caller: &Report, purpose: Purpose) -> Result<PayloadKey, String> {
+pub fn release(
+    authenticator: &[u8],
+    caller: &Report,
+    purpose: Purpose,
+) -> Result<PayloadKey, String> {
     let (_, body) = MACHINE.open(authenticator).map_err(name)?;
     let key = body.release(caller, purpose).map_err(name)?;
     assert_eq!(*key.expose(), PAYLOAD_KEY);
     Ok(key)
 }
 
-fn stream(mut opener: impl Read) -> Result<&'static str, String> {
+pub fn stream(mut opener: impl Read) -> Result<&'static str, String> {
     let mut plain = Vec::new();
     opener.read_to_end(&mut plain).or(Err("forged"))?;
     assert_eq!(plain, PLAINTEXT);

@@ -7,6 +7,7 @@ mod enclaves;
 mod keys;
 mod messages;
 mod programs;
+mod services;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -18,7 +19,7 @@ pub use companions::SENSOR;
 
 type Judge = fn(&[u8]) -> Result<&'static str, String>;
 
-const JUDGES: [(&str, Judge); 12] = [
+const JUDGES: [(&str, Judge); 13] = [
     ("authenticator", keys::authenticator),
     ("files", programs::files),
     ("hases", companions::hases),
@@ -26,6 +27,7 @@ const JUDGES: [(&str, Judge); 12] = [
     ("layout", enclaves::layout),
     ("package", keys::package),
     ("receipt", companions::receipt),
+    ("service", services::judge),
     ("sigstruct", enclaves::signature),
     ("surname", companions::surname),
     ("tpm", messages::tpm),

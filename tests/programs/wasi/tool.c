@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,19 @@ int main(int count, char **words) {
         fputs("and more\n", file);
         fclose(file);
         show(word);
+    } else if IS("change") {
+        // Each way to change what is at a path, and to get it to the next one.
+        int outcomes[] = {open(word, O_WRONLY) < 0 ? errno : 0, link(word, words[3]) ? errno : 0,
+                          rename(word, words[3]) ? errno : 0, unlink(word) ? errno : 0};
+        for (int at = 0; at < 4; at++) puts(strerror(outcomes[at]));
+    } else if IS("write-and-abort") {
+        // The last word says what it does to keep the write.
+        int file = open(word, O_WRONLY | O_CREAT | O_APPEND | (*words[3] == 'o' ? O_DSYNC : 0));
+        write(file, words[3], 1);
+        if (*words[3] == 's') fsync(file);
+        if (*words[3] == 'r') rename(word, "/state/moved"), rename("/state/moved", word);
+        write(2, "\n", 1);
+        abort();
     } else if IS("link-out") {
         symlink("../outside", "/data/exit");
         show("/data/exit");

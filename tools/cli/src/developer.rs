@@ -130,6 +130,8 @@ impl From<developer::Error> for Error {
             BadKey(_, KeyFlaw::NotRsa | KeyFlaw::Size(_) | KeyFlaw::Exponent(_)) => {
                 format!("{error}; `bellerophon keygen` makes one")
             }
+            OtherSigner => format!("{error}; name the app's own with --signing-key or --public-key"),
+            FloorAboveVersion => "--min-app-version cannot be above --app-version".into(),
             OtherProvider { named_by, provider } => {
                 format!("the {named_by} names the provider {provider}, not the one in --provider")
             }

@@ -59,7 +59,7 @@ pub fn advice(code: Code) -> &'static str {
         Code::ForeignEnclave | Code::EnclaveMissing => {
             "; `bellerophon host init` installs the right one"
         }
-        Code::WrongKey => "; name the right one with --signing-key",
+        Code::WrongKey => "; name the right one with --signing-key, or its app's key with --app",
         Code::ClockJump => {
             ". Correct it or, if it is right, run `bellerophon host rotate --accept-clock`"
         }
@@ -102,6 +102,9 @@ impl From<launch::Error> for Error {
     fn from(error: launch::Error) -> Self {
         match error {
             launch::Error::Package(error) => error.into(),
+            launch::Error::NoApp => {
+                Self::new(error.code(), format_args!("{error}; pack it with --app"))
+            }
             error if error.program_status().is_some() => Self::new(error.code(), error),
             launch::Error::DaemonNotRunning(ref dir) => Self::new(
                 error.code(),

@@ -94,7 +94,7 @@ impl Pack {
         let function = function.fuel(self.fuel).sealed_only(self.sealed_only);
         let (developer, recipient) = (self.key.load_or_make()?, self.recipient.load()?);
         let packed = developer.pack_function(&function, &recipient, &self.output);
-        pack::report(&packed.map_err(|error| self.recipient.explain(error))?)
+        pack::describe(&packed.map_err(|error| self.recipient.explain(error))?).print()
     }
 }
 

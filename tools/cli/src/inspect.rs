@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use developer::{Signature, StoredKey};
+use developer::{App, AppKey, Signature, StoredKey};
 use disk::FileKind;
 use documents::time::{show, show_seconds};
 use documents::{Card, Document, Published};
@@ -11,12 +11,12 @@ use failure::Code;
 use format::{Unreadable, Version};
 use image::SignedImage;
 use protocol::authenticator::Header;
-use protocol::{Firmware, Provider, Silicon, Target};
+use protocol::{Firmware, Identity, Provider, Silicon, Target};
 
 use crate::developer::PassphraseOption;
 use crate::error::{Error, Result};
-use crate::keygen;
 use crate::ui::{self, Facts};
+use crate::{app, keygen};
 
 const WANTED: &str = "a package, card, manufacturer file, signing key or SIGSTRUCT";
 
@@ -45,13 +45,17 @@ fn package(path: &Path) -> Result<Description> {
     let file = PackageFile::load_to_describe(path)?;
     let Contents { package, payload, versions, .. } = file.contents()?;
     ui::mention(package.header.identity.manufacturer.silicon);
-    let header = header(&package.header);
+    let header = header(&package.header).and(fleet(file.head()?.headers().map(|it| &it.identity)));
     let facts = match &payload {
         Payload::Program(signed) => kind("package").and(header).and(enclave(signed)),
         Payload::Function { enclave } => {
             kind("function").and(header).with("mrenclave", hex::encode(enclave))
         }
         Payload::Input => kind("input").and(header),
+        Payload::Request => kind("request").and(header),
+        Payload::Volume { min_version, .. } => {
+            kind("volume").and(header).with("min_version", min_version)
+        }
         _ => kind("package").and(header),
     };
     Ok((facts, Some(versions.package)))
@@ -76,6 +80,12 @@ fn small_file(path: &Path, passphrase: &PassphraseOption) -> Result<Description>
     let name = path.display();
     let facts = match FileKind::of(&bytes) {
         Some(found) if found == FileKind::document::<Card>() => card(&Card::load(path)?),
+        Some(found) if found == FileKind::document::<App>() => {
+            kind("app").and(app::describe(&App::load(path)?))
+        }
+        Some(found) if found == FileKind::document::<AppKey>() => {
+            kind("app key").and(app::describe(&AppKey::load(path)?.public()))
+        }
         Some(FileKind::Document(found)) if found == "manufacturer" => {
             manufacturer(&Published::load(path)?)
         }
@@ -141,6 +151,12 @@ pub fn header(Header { identity, major, expires, .. }: &Header) -> Facts {
         .with("expires", show(*expires))
 }
 
+/// Every target, if there are several. The other facts are the first one's.
+pub fn fleet<'a>(all: impl Iterator<Item = &'a Identity>) -> Facts {
+    let targets = Vec::from_iter(all.map(|identity| identity.target.to_string()));
+    if targets.len() > 1 { Facts::default().with("targets", targets) } else { Facts::default() }
+}
+
 pub fn silicon(silicon: Silicon) -> Facts {
     Facts::default().with("silicon", silicon)
 }
@@ -157,7 +173,7 @@ fn enclave(signed: &SignedImage) -> Facts {
     signature(Signature::of_image(signed)).with("enclave_bytes", signed.image.size())
 }
 
-fn signature(signature: Signature) -> Facts {
+pub fn signature(signature: Signature) -> Facts {
     Facts::default()
         .with("mrenclave", hex::encode(signature.mrenclave))
         .with("mrsigner", hex::encode(signature.mrsigner))

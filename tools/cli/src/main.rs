@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod app;
 mod build;
 mod demo;
 mod dev;
@@ -25,6 +26,8 @@ mod sandbox;
 mod sealing;
 mod slips;
 mod ui;
+mod verify;
+mod volume;
 
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
@@ -69,19 +72,27 @@ enum Command {
     Test(dev::Test),
     /// Make a key that signs packages
     Keygen(keygen::Arguments),
-    /// Encrypt a program, its secrets and its files for one machine
+    /// Make an app, whose data lasts from one package to the next
+    #[command(subcommand)]
+    App(app::Command),
+    /// Encrypt a program, its secrets and its files for a machine, or several
     Pack(pack::Arguments),
+    /// Encrypt files of any size for an app
+    #[command(subcommand)]
+    Volume(volume::Command),
+    /// Check that a package is a given program, with no secret of it revealed
+    Verify(verify::Arguments),
     /// Encrypt and call WebAssembly functions
     #[command(subcommand)]
     Function(function::Command),
-    /// Encrypt an input, or a function's call, for a package of yours
+    /// Encrypt an input, or a function's call, for a package of yours; or a request for anyone's
     Seal(sealing::Seal),
-    /// Decrypt and check a result from a package of yours
+    /// Decrypt and check a result from a package of yours, or the reply to a request
     Open(sealing::Open),
     /// Check what a program says that it computed
     #[command(subcommand)]
     Receipt(receipt::Command),
-    /// Describe a package, card, manufacturer file, signing key or SIGSTRUCT
+    /// Describe a package, volume, app, card, manufacturer file, signing key or SIGSTRUCT
     Inspect(inspect::Arguments),
     /// Launch a package on this machine
     Run(run::Arguments),
@@ -143,6 +154,9 @@ fn parse_and_run() -> Result<()> {
         Command::Build(arguments) => build::run(arguments),
         Command::Dev(arguments) => arguments.run(),
         Command::Test(arguments) => arguments.run(),
+        Command::App(command) => app::run(command),
+        Command::Volume(command) => volume::run(command),
+        Command::Verify(arguments) => verify::run(arguments),
         Command::Pack(arguments) => pack::run(arguments),
         Command::Function(command) => function::run(command),
         Command::Seal(arguments) => arguments.run(),

@@ -25,12 +25,21 @@ pack app.elf --manufacturer manufacturer.toml --for card.toml --secret token=tok
 pack app.elf --manufacturer manufacturer.toml --for card.toml --expires 7d --min-firmware 2 -o app.pkg
 pack python.wasm --manufacturer manufacturer.toml --for card.toml --dir app::/app -o app.pkg -- /app/main.py
 function pack add.wasm --manufacturer manufacturer.toml --for card.toml -o add.pkg
+app new -o app.key --public app.toml
+pack app.elf --app app.key --app-version 2 --manufacturer manufacturer.toml --for first.toml --for second.toml -o app.pkg
+pack app.elf --app app.key --sign-with ./sign.sh --public-key signer.pem --manufacturer manufacturer.toml --for card.toml -o app.pkg
+volume pack model --app app.key --manufacturer manufacturer.toml --for card.toml --expires 30d -o model.vol
+verify app.pkg --program app.elf --app app.key -o disclosure.toml
+verify app.pkg --program app.elf --disclosure disclosure.toml
 function invoke add.pkg --host cloud/machine-1 --export add -- 2 3
 seal app.pkg --manufacturer manufacturer.toml --for card.toml -i question.txt -o question
+seal --to app.toml --manufacturer manufacturer.toml --for card.toml --reply-key reply.key -i question.txt -o question
 open app.pkg result --answers question
+open --reply-key reply.key -i reply
 receipt verify answer --manufacturer manufacturer.toml --package app.pkg --nonce 7f3a91 --for card.toml
 inspect app.pkg --json
 run app.pkg --host cloud/machine-1 -- first second
+run app.pkg --host cloud/machine-1 --volume model.vol::/model --state state::/state
 sandbox up cloud
 sandbox up cloud --machines 2 --major 1m --minor 5s
 sandbox stop cloud server

@@ -10,10 +10,11 @@ use crate::error::{Error, Result};
 use crate::ui::Facts;
 
 /// The SDK and what it needs of ours. A project gets a copy, so that it matches this `pack`.
-static SDK: [(&str, Dir); 5] = [
+static SDK: [(&str, Dir); 6] = [
     ("format", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/format")),
     ("sdk", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/sdk")),
     ("sealed", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/sealed")),
+    ("tls", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/tls")),
     ("tree", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/tree")),
     ("unlock", include_dir!("$CARGO_MANIFEST_DIR/../../crates/trusted/unlock")),
 ];

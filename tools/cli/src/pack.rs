@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use developer::Packed;
 
-use crate::developer::KeyOption;
+use crate::app::Membership;
 use crate::error::{Error, Result};
 use crate::program::{Contents, ProgramFile};
 use crate::{inspect, recipient, ui};
@@ -22,7 +22,7 @@ pub struct Arguments {
     #[command(flatten)]
     contents: Contents,
     #[command(flatten)]
-    key: KeyOption,
+    app: Membership,
     /// Pack for CPUs without SGX2: the host may leave the decrypted code writable, and a WASI
     /// program is slower and gets its whole heap at launch
     #[arg(long)]
@@ -41,9 +41,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ));
     }
     let program = file.program(&contents, &args, !allow_writable_code)?;
-    let developer = arguments.key.load_or_make()?;
-    let recipient = arguments.recipient.load()?;
-    developer.check_scheme(&recipient)?;
+    let developer = arguments.app.developer()?;
+    let recipients = arguments.recipient.load_all()?;
+    recipients.iter().try_for_each(|recipient| developer.check_scheme(recipient))?;
+    let program = arguments.app.apply(program);
     let program = file.fill(program, &contents)?.allow_writable_code(allow_writable_code);
     for instruction in program.illegal_instructions() {
         ui::tell(format_args!(
@@ -51,12 +52,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ));
     }
     let doing = if file.is_wasm() { "Compiling and encrypting" } else { "Encrypting and signing" };
-    let packed = ui::progress(doing, || developer.pack(&program, &recipient, &output));
-    report(&packed.map_err(|error| file.explain(error))?)
+    let packed = ui::progress(doing, || developer.pack_for_all(&program, &recipients, &output));
+    let fleet = inspect::fleet(recipients.iter().map(|recipient| recipient.identity()));
+    describe(&packed.map_err(|error| file.explain(error))?).and(fleet).print()
 }
 
-/// Prints whom a new package is for.
-pub fn report(Packed { header, mrenclave, .. }: &Packed) -> Result<()> {
+/// Whom a new package is for.
+pub fn describe(Packed { header, mrenclave, .. }: &Packed) -> ui::Facts {
     ui::mention(header.identity.manufacturer.silicon);
-    inspect::header(header).with("mrenclave", hex::encode(mrenclave)).print()
+    inspect::header(header).with("mrenclave", hex::encode(mrenclave))
 }

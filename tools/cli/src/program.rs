@@ -13,7 +13,7 @@ use failure::Coded;
 use crate::error::{Error, Result};
 use crate::ui;
 
-pub use options::{Contents, Mount};
+pub use options::{Contents, EXPECTED_VOLUME, Mount, STATE, VOLUME};
 
 /// Debug information can make a file much larger than its image.
 const MAX_SIZE: u64 = 4 << 30;

@@ -16,10 +16,10 @@ pub struct Arguments {
     /// The manufacturer's public file
     #[arg(long, value_name = "FILE")]
     manufacturer: PathBuf,
-    /// The card of the machine or pool
-    #[arg(long = "for", value_name = "CARD")]
-    card: PathBuf,
-    /// Until when the package opens: a duration, a date (to its end, in UTC) or a timestamp
+    /// The card of the machine or pool. A program or a volume may have several
+    #[arg(long = "for", value_name = "CARD", required = true)]
+    cards: Vec<PathBuf>,
+    /// Until when it opens: a duration, a date (to its end, in UTC) or a timestamp
     #[arg(long, value_name = "WHEN", default_value = "24h", value_parser = |text: &str| parse_expiry(text, crate::now()))]
     expires: Timestamp,
     /// Open on every machine of the card's provider and firmware. Any one, broken into, exposes it
@@ -46,13 +46,40 @@ pub struct Pins {
 }
 
 impl Arguments {
-    /// Reads both files, and warns of what the card adds to the flags.
+    /// The only recipient.
     pub fn load(&self) -> Result<Recipient> {
-        let (published, card) = (Published::load(&self.manufacturer)?, Card::load(&self.card)?);
+        let [card] = &self.cards[..] else {
+            return Err(Error::usage(
+                "only `pack` and `volume pack` take several --for; name one card, a pool's, or --any-machine",
+            ));
+        };
+        self.check(&Published::load(&self.manufacturer)?, &Card::load(card)?)
+    }
+
+    /// Every recipient, once each.
+    pub fn load_all(&self) -> Result<Vec<Recipient>> {
+        let (published, mut all) = (Published::load(&self.manufacturer)?, Vec::<Recipient>::new());
+        for path in &self.cards {
+            let recipient =
+                self.check(&published, &Card::load(path)?).map_err(|error| {
+                    match self.cards.len() {
+                        1 => error,
+                        _ => Error::new(error.code, format_args!("{}: {error}", path.display())),
+                    }
+                })?;
+            if all.iter().all(|other| other.identity() != recipient.identity()) {
+                all.push(recipient);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Warns of what the card adds to the flags.
+    fn check(&self, published: &Published, card: &Card) -> Result<Recipient> {
         let mut terms = Terms::until(self.expires);
         (terms.any_machine, terms.pins) = (self.any_machine, (&self.pins).into());
         terms.target = self.cpu.map(Target::Machine).or(self.pool.clone().map(Target::Pool));
-        let recipient = Recipient::new(&published, &card, &terms, crate::now())?;
+        let recipient = Recipient::new(published, card, &terms, crate::now())?;
         for caution in recipient.cautions() {
             match caution {
                 Caution::Pool(name) => ui::tell(format_args!(

@@ -7,6 +7,7 @@ use encryptor::PackageFile;
 
 use crate::error::Result;
 use crate::host::HostOption;
+use crate::program::{Mount, STATE, VOLUME};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -16,6 +17,12 @@ pub struct Arguments {
     package: PathBuf,
     #[command(flatten)]
     host: HostOption,
+    /// A volume of the package's app, which the program finds at PATH
+    #[arg(long = "volume", value_name = "VOLUME::PATH", value_parser = VOLUME)]
+    volumes: Vec<Mount>,
+    /// The folder that keeps the app's state, encrypted. The program finds it at PATH
+    #[arg(long, value_name = "DIR::PATH", value_parser = STATE)]
+    state: Option<Mount>,
     /// End with the program's own status, and with 125 for a failure of this command's
     #[arg(long)]
     exit_code: bool,
@@ -24,14 +31,20 @@ pub struct Arguments {
     args: Vec<OsString>,
 }
 
-pub fn run(Arguments { package, host, exit_code, args }: Arguments) -> Result<()> {
+pub fn run(Arguments { package, host, volumes, state, exit_code, args }: Arguments) -> Result<()> {
     let package = PackageFile::load(&package)?;
     // A wrong file is named before a wrong host is.
     package.program()?;
     let host = host.open()?;
-    let program = ui::progress("Launching", || host.launch(&package))?;
+    let mut program = ui::progress("Launching", || host.launch(&package))?;
     // The program may run for a long time, and has no use for the file.
     drop(package);
+    for Mount { dir, path } in &volumes {
+        program = program.volume(dir, path)?;
+    }
+    if let Some(Mount { dir, path }) = &state {
+        program = program.state(dir, path)?;
+    }
     let ending = program.run(&args);
     if let Err(launch::Error::FailedLater { earlier, .. }) = &ending {
         ui::tell(format_args!("note: earlier, {earlier}"));

@@ -1,16 +1,16 @@
-//! `bellerophon seal` and `bellerophon open`: a developer's private line to their enclave.
+//! `bellerophon seal` and `bellerophon open`: a developer's or a customer's private line to an enclave.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use developer::{Answers, Recipient, Witnessed};
-use disk::{Access, FileKind};
+use developer::{Answers, App, Document, Recipient, ReplyKey, Request, Witnessed};
+use disk::{Access, FileKind, Replacement};
 use documents::time::show;
 use encryptor::{PackageError, PackageFile, Payload, PayloadKind};
 use failure::Code;
 
-use crate::developer::KeyOption;
+use crate::app::OwnerOption;
 use crate::error::{Error, Result};
 use crate::function::{self, CallOptions};
 use crate::recipient;
@@ -18,9 +18,15 @@ use crate::ui::{self, Facts};
 
 #[derive(clap::Args)]
 pub struct Seal {
-    /// The package that is to open it
-    #[arg(value_name = "PKG")]
-    package: PathBuf,
+    /// The package of yours that is to open it
+    #[arg(value_name = "PKG", required_unless_present = "to")]
+    package: Option<PathBuf>,
+    /// Seal a third party's request for this app or this package, with no key
+    #[arg(long, value_name = "APP.toml|PKG", requires = "reply_key", conflicts_with_all = ["package", "app"])]
+    to: Option<PathBuf>,
+    /// Where to write the only key that opens the request's reply
+    #[arg(long, value_name = "FILE", requires = "to", conflicts_with = "package")]
+    reply_key: Option<PathBuf>,
     // The package's own header is no guide: a host may have written it.
     #[command(flatten)]
     recipient: recipient::Arguments,
@@ -31,7 +37,7 @@ pub struct Seal {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    key: KeyOption,
+    key: OwnerOption,
     #[command(flatten)]
     call: CallOptions,
 }
@@ -39,12 +45,18 @@ pub struct Seal {
 #[derive(clap::Args)]
 pub struct Open {
     /// The package that made the result
-    #[arg(value_name = "PKG")]
-    package: PathBuf,
+    #[arg(value_name = "PKG", required_unless_present = "reply_key")]
+    package: Option<PathBuf>,
     /// The sealed result [default: standard input]
     result: Option<PathBuf>,
+    /// The same, by a flag
+    #[arg(short, long, value_name = "RESULT", conflicts_with = "result")]
+    input: Option<PathBuf>,
+    /// Open the reply to a request, with the key that `seal --to` wrote and no package
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["package", "answers", "nonce", "app"])]
+    reply_key: Option<PathBuf>,
     /// The sealed input that it must answer
-    #[arg(long, value_name = "FILE", required_unless_present = "nonce", conflicts_with = "nonce")]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["nonce", "reply_key"], conflicts_with = "nonce")]
     answers: Option<PathBuf>,
     /// The nonce that it must carry
     #[arg(long, value_name = "TEXT")]
@@ -53,7 +65,7 @@ pub struct Open {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    key: KeyOption,
+    key: OwnerOption,
 }
 
 impl Seal {
@@ -62,7 +74,10 @@ impl Seal {
     }
 
     pub fn run(self) -> Result<()> {
-        let package = PackageFile::load(&self.package)?;
+        if let Some((to, reply_key)) = self.to.as_ref().zip(self.reply_key.as_ref()) {
+            return self.request(to, reply_key);
+        }
+        let package = PackageFile::load(self.package.as_ref().expect("it is required"))?;
         let is_function = matches!(package.contents()?.payload, Payload::Function { .. });
         let developer = self.key.load()?;
         developer.check_own(&package)?;
@@ -88,6 +103,33 @@ impl Seal {
         let sealed = prepared.seal(&self.call.with_input(self.input)?)?;
         deliver_sealed(self.output.as_deref(), &recipient, |out| out.write_all(&sealed))
     }
+
+    fn request(&self, to: &Path, reply_key: &Path) -> Result<()> {
+        if !self.call.is_empty() {
+            return Err(Error::usage("a request has no export or arguments; a program reads it"));
+        }
+        let recipient = self.recipient.load()?;
+        let request = match FileKind::of(&disk::read_start(to, 8)?) {
+            Some(FileKind::Package) => Request::to_package(&PackageFile::load(to)?, &recipient),
+            _ => Request::to_app(&App::load(to)?, &recipient),
+        }?;
+        let input = source(self.input.as_deref())?;
+        let kind = FileKind::document::<ReplyKey>();
+        if reply_key.metadata().is_ok_and(|old| old.len() > 0)
+            && FileKind::of(&disk::read_start(reply_key, 4096)?) != Some(kind)
+        {
+            return Err(disk::Error::WouldReplace {
+                path: reply_key.into(),
+                why: "is not a reply key",
+            }
+            .into());
+        }
+        // A failure leaves the key of the earlier request.
+        let key = Replacement::begin(reply_key, Access::Private)?;
+        key.with_file(|mut file| file.write_all(request.reply_key().to_text().as_bytes()))?;
+        deliver_sealed(self.output.as_deref(), &recipient, |out| request.seal(input, out))?;
+        Ok(key.commit()?)
+    }
 }
 
 impl Open {
@@ -95,8 +137,13 @@ impl Open {
         self.output.is_none()
     }
 
-    pub fn run(self) -> Result<()> {
-        let package = PackageFile::load(&self.package)?;
+    pub fn run(mut self) -> Result<()> {
+        self.result = self.result.or(self.input.take());
+        if let Some(path) = &self.reply_key {
+            let reply = ReplyKey::load(path)?.open(source(self.result.as_deref())?);
+            return self.copy(reply.map_err(|error| explain(error, self.result.as_deref()))?);
+        }
+        let package = PackageFile::load(self.package.as_ref().expect("it is required"))?;
         let contents = package.contents()?;
         ui::mention(contents.package.header.identity.manufacturer.silicon);
         let developer = self.key.load()?;

@@ -30,6 +30,8 @@ pub struct Subject {
     pub elf: Vec<u8>,
     /// The WebAssembly that it runs, if the ELF is a runtime.
     pub module: Option<Vec<u8>>,
+    /// Its volumes and state.
+    pub services: launch::Services,
 }
 
 /// What the debugger has to say, as it happens.
@@ -84,7 +86,7 @@ impl Debugger {
 
     /// Runs `subject` to its end, on this process's streams. `args` starts with its name.
     pub fn run(&self, subject: Subject, args: &[&[u8]]) -> Result<Ending, Error> {
-        let Subject { image, elf, module } = subject;
+        let Subject { image, elf, module, services } = subject;
         let file = Elf::parse(&elf)?;
         let hook = file.symbol(MESSAGE_HOOK).map_err(|_| Error::Stripped)?.start;
         let image = patch(image, [(file.symbol("DEBUG")?.start, 1), (hook, INT3)])?;
@@ -95,8 +97,8 @@ impl Debugger {
         let cpu = Emulator::new(Fuses::generate([0; 16])).with_debugger(watcher.clone());
         let enclave = Enclave::load(&cpu, &self.key.sign(image, claims))?;
         let threads = enclave.threads().len();
-        let world =
-            Arc::new(Workshop { module: module.unwrap_or_default().into(), tell: self.tell });
+        let module = module.unwrap_or_default().into();
+        let world = Arc::new(Workshop { module, services: services.into(), tell: self.tell });
         Ok(match runner::run(enclave, threads, args, world) {
             Exit::Success => Ending::Status(0),
             _ => watcher.status().map_or(Ending::Stopped, Ending::Status),

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use platform::runner::{Listener, Network, Stream, World};
-use sdk::link::{ADDRESS, FILES_FULL, MEMORY_FULL, TRAP};
+use sdk::link::{ADDRESS, BAD_STORAGE, FILES_FULL, MEMORY_FULL, TRAP};
 
 use crate::{Event, Resource, symbols};
 
@@ -12,6 +12,7 @@ use crate::{Event, Resource, symbols};
 pub struct Workshop {
     /// The WebAssembly that the program runs, if it does.
     pub module: Arc<[u8]>,
+    pub services: Arc<launch::Services>,
     pub tell: fn(Event),
 }
 
@@ -35,6 +36,11 @@ impl World for Workshop {
     }
 
     fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
+        let tell = self.tell;
+        let report = move |error: launch::Error| tell(Event::Report(error.to_string()));
+        if let Some(stream) = self.services.connect(address, report) {
+            return Ok((stream?, Default::default()));
+        }
         match address {
             ADDRESS => Ok((Arc::new(self.clone()), Default::default())),
             _ => Network.connect(address),
@@ -59,6 +65,9 @@ impl Stream for Workshop {
     fn write(&self, message: &[u8]) -> io::Result<usize> {
         match message {
             [TRAP, report @ ..] => self.report_trap(&String::from_utf8_lossy(report)),
+            [BAD_STORAGE, why @ ..] => {
+                (self.tell)(Event::Report(String::from_utf8_lossy(why).into()))
+            }
             [MEMORY_FULL] => (self.tell)(Event::Lacks(Resource::Heap)),
             [FILES_FULL] => (self.tell)(Event::Lacks(Resource::RoomForFiles)),
             _ => {}

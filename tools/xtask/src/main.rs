@@ -40,18 +40,23 @@ usage: cargo xtask COMMAND
                  load the provisioning server, on SQLite or two empty PostgreSQL databases";
 
 /// Where cargo builds for SGX.
-const SGX_FOLDERS: [&str; 7] = [
+const SGX_FOLDERS: [&str; 8] = [
     "benches/programs",
     "enclaves",
     "enclaves/stub",
     "enclaves/wasi-runtime",
     "examples/hello",
     "examples/oracle",
+    "examples/scoring",
     "tests/programs",
 ];
 /// Projects for Linux that stand outside the workspace, as other people's do.
-const OUTSIDE: [&str; 3] =
-    ["examples/oracle/tools", "examples/round-trip", "tests/programs/first-release"];
+const OUTSIDE: [&str; 4] = [
+    "examples/oracle/tools",
+    "examples/scoring/model",
+    "examples/round-trip",
+    "tests/programs/first-release",
+];
 const SERVER: &str = "--package=bellerophon-provisioning-server";
 
 fn main() -> ExitCode {
@@ -160,7 +165,10 @@ fn lint() -> Result<()> {
         toolchain::executables(clippy.arg("--locked").args(DENY_WARNINGS))
     };
     // These two have code that only the SGX target compiles.
-    clippy(root(), &["--package=bellerophon-sdk", "--package=bellerophon-unlock"])?;
+    clippy(
+        root(),
+        &["--package=bellerophon-sdk", "--package=bellerophon-unlock", "--features=https"],
+    )?;
     for folder in SGX_FOLDERS {
         let dir = root().join(folder);
         run(cargo("fmt").current_dir(&dir).arg("--check"))?;
@@ -175,7 +183,7 @@ fn lint() -> Result<()> {
         clippy.current_dir(folder).env("CARGO_TARGET_DIR", target_dir());
         run(clippy.arg("--locked").args(DENY_WARNINGS))?;
     }
-    for shipped in [".", "enclaves", "examples/hello", "examples/oracle"] {
+    for shipped in [".", "enclaves", "examples/hello", "examples/oracle", "examples/scoring"] {
         let mut deny = Command::new(programs::cargo_deny()?);
         deny.current_dir(root().join(shipped)).args([
             "--workspace",

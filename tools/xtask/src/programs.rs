@@ -13,10 +13,17 @@ pub fn swtpm() -> Result<()> {
     if exists("swtpm") { Ok(()) } else { install_debian(&["swtpm"]) }
 }
 
-/// Installs what gives an swtpm an endorsement certificate, and what the guides use.
+/// Installs what gives an swtpm an endorsement certificate, an HSM, and what the guides use.
 pub fn test_tools() -> Result<()> {
-    let all =
-        [("swtpm_setup", "swtpm-tools"), ("curl", "curl"), ("jq", "jq"), ("openssl", "openssl")];
+    let all = [
+        ("swtpm_setup", "swtpm-tools"),
+        ("curl", "curl"),
+        ("jq", "jq"),
+        ("openssl", "openssl"),
+        ("softhsm2-util", "softhsm2"),
+        ("pkcs11-tool", "opensc"),
+        ("strace", "strace"),
+    ];
     install_missing(&all)?;
     c_for_wasi()
 }

@@ -28,7 +28,7 @@ pub struct Cloud {
 pub struct Cost {
     pub time: Duration,
     pub peak_mib: f64,
-    printed: String,
+    pub printed: String,
 }
 
 impl Cloud {
@@ -61,8 +61,12 @@ impl Cloud {
 
     /// Makes `PROGRAM.pkg`, as a new file.
     pub fn pack(&self, program: &str) -> Result<Cost> {
+        self.pack_with(program, "--secret key=key")
+    }
+
+    pub fn pack_with(&self, program: &str, options: &str) -> Result<Cost> {
         let _ = fs::remove_file(self.join(&format!("{program}.pkg")));
-        let words = format!("pack {RECIPIENT} --secret key=key -o {program}.pkg");
+        let words = format!("pack {RECIPIENT} {options} -o {program}.pkg");
         self.finish(self.command(self.bellerophon, &words).arg(self.elf(program)))
     }
 
@@ -95,7 +99,7 @@ impl Cloud {
         self.finish(&mut self.command("run-plain", &words))?.answered()
     }
 
-    fn command(&self, program: &str, words: &str) -> Command {
+    pub fn command(&self, program: &str, words: &str) -> Command {
         let mut command = Command::new(self.target.join("release").join(program));
         command.current_dir(&self.dir).env("BELLEROPHON_SIGNING_KEY", "developer.pem");
         command.args(words.split_whitespace()).stdin(Stdio::null());

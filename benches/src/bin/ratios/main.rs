@@ -5,6 +5,7 @@ mod cloud;
 mod companions;
 mod crowd;
 mod harness;
+mod https;
 mod online;
 mod plot;
 mod provision;
@@ -13,6 +14,7 @@ mod rotation;
 mod scheme;
 mod sqlite;
 mod unlock;
+mod volume;
 
 use std::path::Path;
 use std::{env, fs};
@@ -24,14 +26,16 @@ use crate::harness::Table;
 
 type Part = fn(&Cloud, &mut Table) -> Result<()>;
 
-/// `scale` is first because Linux counts a parent's peak memory towards a child's.
-const PARTS: [(&str, Part); 13] = [
+/// The first two measure memory, and Linux counts a parent's peak memory towards a child's.
+const PARTS: [(&str, Part); 15] = [
     ("scale", bulk::scale),
+    ("volume-read", volume::rows),
     ("scheme", scheme::rows),
     ("rotate", rotation::row),
     ("unlock", unlock::rows),
     ("bulk", bulk::rows),
     ("wasm-sqlite", sqlite::rows),
+    ("https", https::row),
     ("provision", provision::row),
     ("surnames", companions::surnames),
     ("hases", companions::hases),

@@ -1,7 +1,7 @@
 //! Where a compiled module and its memory lie.
 //!
 //! ```text
-//! artifact | runtime's heap | guard | memory, up to 4 GiB | guard | a last page
+//! plan | artifact | runtime's heap | guard | memory, up to 4 GiB | guard | a last page
 //! ```
 //!
 //! An address outside the enclave is the host's, so the last page keeps all that a guarded module
@@ -33,27 +33,31 @@ pub fn annex(
         size: size.next_multiple_of(PAGE),
     };
     let budget = command.sizes.heap().min(RESERVATION);
-    let code = Span { offset: 0, size: artifact.len() as u64 };
+    let arguments = command.arguments.len() as u64;
+    let offset = (size_of::<Plan>() as u64 + arguments).next_multiple_of(PAGE);
+    let code = Span { offset, size: artifact.len() as u64 };
     // A growing file is copied to a larger block. Addresses for that are free, but pages are not.
     let for_files = if pages == Pages::OnDemand { 3 * budget } else { budget };
     let heap =
         after(code, 0, RUNTIME_HEAP + code.size / 4 + files as u64 * HEAP_PER_FILE + for_files);
     let memory = after(heap, GUARD, budget);
 
-    let mut regions = segments(artifact);
+    let (stack, file_budget) = (command.sizes.stack(), budget);
+    let plan = Plan { artifact: code, heap, memory, file_budget, stack, arguments, bounds, pages };
+
+    let mut regions = vec![Region::filled(0, R, [plan.as_bytes(), &command.arguments].concat())];
+    regions.extend(segments(artifact, code.offset));
     match pages {
         Pages::OnDemand => regions.push(Region::scratch(memory.offset + RESERVATION + GUARD, PAGE)),
         Pages::AtLaunch => {
             regions.extend([heap, memory].map(|span| Region::scratch(span.offset, span.size)));
         }
     }
-    let stack = command.sizes.stack();
-    let plan = Plan { artifact: code, heap, memory, file_budget: budget, stack, bounds, pages };
-    Annex { regions, plan: [plan.as_bytes(), &command.arguments].concat() }
+    Annex { regions }
 }
 
 /// The artifact as it is, with only its code executable.
-fn segments(mut artifact: Vec<u8>) -> Vec<Region<'static>> {
+fn segments(mut artifact: Vec<u8>, base: u64) -> Vec<Region<'static>> {
     let file = ElfFile64::<LittleEndian>::parse(&artifact[..]).expect("Wasmtime writes an ELF");
     let text = file.section_by_name(".text").and_then(|text| text.file_range());
     let (start, size) = text.expect("a command has code");
@@ -64,6 +68,6 @@ fn segments(mut artifact: Vec<u8>) -> Vec<Region<'static>> {
     [(0, R, artifact), (start, R | SecinfoFlags::X, code), (end, R, data)]
         .into_iter()
         .filter(|(.., bytes)| !bytes.is_empty())
-        .map(|(offset, flags, bytes)| Region::filled(offset, flags, bytes))
+        .map(|(offset, flags, bytes)| Region::filled(base + offset, flags, bytes))
         .collect()
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use failure::{Code, Coded};
 use format::{Unreadable, Version};
 use image::SignedImage;
-use sealed::head;
+use sealed::{head, request, volume};
 
-use crate::{Package, PayloadKind};
+use crate::{Head, Package, PayloadKind};
 
 /// The bytes of a package or a sealed input, with the name that errors give them.
 pub struct PackageFile {
@@ -39,6 +39,15 @@ pub enum Payload<'a> {
     },
     /// An encrypted stream for a package.
     Input,
+    /// The same, from a third party.
+    Request,
+    /// Encrypted files for an app.
+    Volume {
+        /// The oldest version of the app that can read them.
+        min_version: u16,
+        /// The length that the whole payload says it has.
+        length: u64,
+    },
 }
 
 /// The version of each of a package's three formats.
@@ -64,6 +73,8 @@ pub enum PackageError {
     Damaged { path: PathBuf, why: String },
     #[error("{} is {found}, not {wanted}", path.display())]
     OtherPayload { path: PathBuf, found: PayloadKind, wanted: &'static str },
+    #[error("{} is a volume, not {wanted}", path.display())]
+    Volume { path: PathBuf, wanted: &'static str },
 }
 
 impl PackageFile {
@@ -77,11 +88,13 @@ impl PackageFile {
         Ok(Self::new(path, disk::read_marked(path, &Package::MAGIC, limit)?))
     }
 
-    /// Reads a package whole, but only the start of a sealed input, which may be of any length.
+    /// Reads a package whole, but only the start of a sealed input or a volume, which may be of any length.
     pub fn load_to_describe(path: &Path) -> Result<Self, PackageError> {
-        let start = disk::read_start(path, 2 * Package::MAX_HEAD)?;
-        match Package::parse(&start).map(|package| package.kind()) {
-            Ok(Some(PayloadKind::Input)) => Ok(Self::new(path, start)),
+        let start = disk::read_start(path, (Head::MAX_MACHINES as u64 + 1) * Package::MAX_HEAD)?;
+        match Package::parse(&start).map(|package| package.payload.first_chunk()) {
+            Ok(Some(&(sealed::INPUT | request::MAGIC | volume::MAGIC))) => {
+                Ok(Self::new(path, start))
+            }
             _ => Self::load(path),
         }
     }
@@ -116,6 +129,12 @@ impl PackageFile {
         })
     }
 
+    /// Its authenticators.
+    pub fn head(&self) -> Result<Head, PackageError> {
+        Head::read(&mut &self.bytes[..])
+            .map_err(|why| PackageError::Damaged { path: self.path.clone(), why: why.to_string() })
+    }
+
     /// Parses a program's package.
     pub fn program(&self) -> Result<(Package<'_>, SignedImage<'_>), PackageError> {
         match self.contents()? {
@@ -139,7 +158,10 @@ impl PackageFile {
         let found = match found {
             Payload::Program(_) => PayloadKind::Program,
             Payload::Function { .. } => PayloadKind::Function,
-            Payload::Input => PayloadKind::Input,
+            Payload::Input | Payload::Request => PayloadKind::Input,
+            Payload::Volume { .. } => {
+                return PackageError::Volume { path: self.path.clone(), wanted };
+            }
         };
         PackageError::OtherPayload { path: self.path.clone(), found, wanted }
     }
@@ -153,6 +175,15 @@ fn parse(bytes: &[u8]) -> io::Result<Contents<'_>> {
             marked(package.payload, sealed::WORKLOAD, format::WORKLOAD)?,
             Payload::Function { enclave: sealed::split_workload(package.payload)?.0 },
         ),
+        _ if package.payload.starts_with(&request::MAGIC) => {
+            (marked(package.payload, request::MAGIC, format::REQUEST)?, Payload::Request)
+        }
+        _ if package.payload.starts_with(&volume::MAGIC) => {
+            let label = volume::Label::read(&mut { package.payload })?;
+            let payload =
+                Payload::Volume { min_version: label.version, length: label.payload_length() };
+            (marked(package.payload, volume::MAGIC, format::VOLUME)?, payload)
+        }
         Some(PayloadKind::Input) => {
             (marked(package.payload, sealed::INPUT, format::INPUT)?, Payload::Input)
         }
@@ -179,7 +210,7 @@ impl Coded for PackageError {
             Self::File(error) => error.code(),
             Self::NotAPackage(_) => Code::NotAPackage,
             Self::Damaged { .. } => Code::Malformed,
-            Self::OtherPayload { .. } => Code::WrongKind,
+            Self::OtherPayload { .. } | Self::Volume { .. } => Code::WrongKind,
         }
     }
 }

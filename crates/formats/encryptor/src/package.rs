@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use format::Unreadable;
 use image::{Error, SignedImage};
 use protocol::authenticator::{Authenticator, Header};
 use sealed::head;
@@ -15,7 +14,7 @@ pub enum PayloadKind {
     Program,
     /// An encrypted WebAssembly workload.
     Function,
-    /// A sealed input.
+    /// A sealed input, from the developer or a third party.
     Input,
 }
 
@@ -31,7 +30,7 @@ impl fmt::Display for PayloadKind {
 
 /// A package's two parts. The first can be replaced without touching the second.
 pub struct Package<'a> {
-    /// The encoded authenticator.
+    /// The encoded authenticator: the first, if it is for several machines.
     pub authenticator: &'a [u8],
     /// What the authenticator claims. Only an enclave can check it.
     pub header: Header,
@@ -44,7 +43,7 @@ impl<'a> Package<'a> {
     pub const MAGIC: [u8; 8] = head::MAGIC;
     /// The longest package.
     pub const MAX_SIZE: u64 = image::MAX_MEASURED_SIZE + (1 << 20);
-    /// The most bytes before the payload.
+    /// The most bytes before the payload, for one machine.
     pub const MAX_HEAD: u64 = 16 + head::MAX_AUTHENTICATOR as u64;
     /// The longest function package.
     pub const MAX_FUNCTION: u64 = protocol::function::MAX_MODULE as u64 + 2 * Self::MAX_HEAD;
@@ -52,22 +51,20 @@ impl<'a> Package<'a> {
     /// Splits `bytes`. They may be just the start of the file, if the payload is not needed.
     pub fn parse(bytes: &'a [u8]) -> io::Result<Self> {
         let mut payload = bytes;
-        let length = head::read(&mut payload)?.len();
-        let authenticator = &bytes[..bytes.len() - payload.len()];
-        let authenticator = &authenticator[authenticator.len() - length..];
-        match Authenticator::read(authenticator) {
-            Ok((_, parsed)) => Ok(Self { authenticator, header: parsed.header, payload }),
-            Err(Unreadable::Damaged) => Err(io::Error::other("its authenticator does not parse")),
-            Err(newer) => Err(io::Error::other(newer)),
-        }
+        let all = head::read_all(&mut payload)?;
+        let rest: usize = all[1..].iter().map(|other| 4 + other.len()).sum();
+        let end = bytes.len() - payload.len() - rest;
+        let authenticator = &bytes[end - all[0].len()..end];
+        let (_, parsed) = Authenticator::read(authenticator).map_err(crate::head::unreadable)?;
+        Ok(Self { authenticator, header: parsed.header, payload })
     }
 
-    /// What the payload says it is.
+    /// What the payload says it is, if that is one of these kinds.
     pub fn kind(&self) -> Option<PayloadKind> {
         match *self.payload.first_chunk()? {
             SignedImage::MAGIC => Some(PayloadKind::Program),
             sealed::WORKLOAD => Some(PayloadKind::Function),
-            sealed::INPUT => Some(PayloadKind::Input),
+            sealed::INPUT | sealed::request::MAGIC => Some(PayloadKind::Input),
             _ => None,
         }
     }

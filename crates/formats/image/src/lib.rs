@@ -18,7 +18,7 @@ pub use measure::Measurement;
 pub use pages::{Content, Image, PAGE, R, RW, RWX, Region, TCS};
 pub use program::{Program, Sizes, thread_control};
 pub use signed::SignedImage;
-pub use signing::{Author, Claims, SigningKey};
+pub use signing::{Author, Claims, PublicKey, SigningKey};
 
 /// The most address space that an enclave may take.
 pub const MAX_ENCLAVE_SIZE: u64 = 64 << 30;

@@ -46,6 +46,11 @@ impl Sizes {
         self.stack
     }
 
+    /// How many threads there are.
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
     fn per_thread(&self) -> u64 {
         STACK_GUARD + self.stack + 3 * PAGE
     }

@@ -31,6 +31,9 @@ impl Default for Claims {
 /// An enclave author's RSA key.
 pub struct SigningKey(RsaKey);
 
+/// The public half of an RSA key that signs elsewhere, as in an HSM.
+pub struct PublicKey([u8; 384]);
+
 /// An enclave author's key, in either scheme.
 pub enum Author {
     /// For any CPU.
@@ -72,6 +75,38 @@ impl SigningKey {
         let RsaToken { signature, q1, q2, .. } = self.0.sign(&signed_fields(sigstruct))?;
         (sigstruct.signature, sigstruct.q1, sigstruct.q2) = (signature, q1, q2);
         Ok(())
+    }
+}
+
+impl PublicKey {
+    /// Reads SPKI or PKCS #1, as DER or PEM.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        RsaKey::public_modulus(bytes).map(Self)
+    }
+
+    /// MRSIGNER of the enclaves that this key signs.
+    pub fn mrsigner(&self) -> [u8; 32] {
+        Sha256::digest(self.0).into()
+    }
+
+    /// As [`Author::draft`].
+    pub fn draft<'a>(&self, image: Image<'a>, claims: Claims) -> SignedImage<'a> {
+        SignedImage { image, token: Vec::new(), sigstruct: unsigned(self.0, RSA_EXPONENT, claims) }
+    }
+
+    /// Measures a draft, and has `sign` sign the bytes by PKCS #1 v1.5 with SHA-256.
+    /// Gives the SIGSTRUCT only if EINIT would take it.
+    pub fn sign_draft<E>(
+        &self,
+        draft: &SignedImage,
+        sign: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>,
+    ) -> Result<Option<Box<Sigstruct>>, E> {
+        let mut signed = draft.sigstruct.clone();
+        signed.enclavehash = draft.image.mrenclave();
+        let RsaToken { signature, q1, q2, .. } =
+            RsaToken::new(self.0, &sign(&signed_fields(&signed))?);
+        (signed.signature, signed.q1, signed.q2) = (signature, q1, q2);
+        Ok(crate::sigstruct::verify(&signed, &[]).is_ok().then_some(signed))
     }
 }
 

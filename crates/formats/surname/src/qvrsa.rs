@@ -8,11 +8,11 @@ use crypto_primes::hazmat::{SetBits, SmallFactorsSieveFactory};
 use crypto_primes::{Flavor, is_prime, sieve_and_find};
 use failure::Failure;
 use getrandom::SysRng;
-use rsa::pkcs1::DecodeRsaPrivateKey;
-use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey, LineEnding};
+use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey};
+use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, LineEnding};
 use rsa::rand_core::UnwrapErr;
 use rsa::traits::PublicKeyParts;
-use rsa::{BoxedUint, PrivateKey};
+use rsa::{BoxedUint, PrivateKey, PublicKey};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
@@ -67,11 +67,17 @@ impl RsaKey {
     /// Reads PKCS #8, or the PKCS #1 that older OpenSSL and Intel's SDK write.
     pub fn from_pem(pem: &str) -> Option<Self> {
         let key = PrivateKey::from_pkcs8_pem(pem).or_else(|_| PrivateKey::from_pkcs1_pem(pem));
-        key.ok()
-            .filter(|key| {
-                key.n().bit_width() == U3072::BITS && *key.e() == BoxedUint::from(EXPONENT)
-            })
-            .map(Self)
+        key.ok().filter(suits_sgx).map(Self)
+    }
+
+    /// N, little-endian, of a public key in SPKI or PKCS #1, as DER or PEM.
+    pub fn public_modulus(bytes: &[u8]) -> Option<[u8; 384]> {
+        let pem = str::from_utf8(bytes).unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let key = PublicKey::from_public_key_pem(pem).ok();
+        let key = key.or_else(|| PublicKey::from_pkcs1_pem(pem).ok());
+        let key = key.or_else(|| PublicKey::from_public_key_der(bytes).ok());
+        let key = key.or_else(|| PublicKey::from_pkcs1_der(bytes).ok());
+        key.filter(suits_sgx).map(|key| little_endian(&key.n().to_be_bytes()))
     }
 
     /// The key as PKCS #8.
@@ -88,15 +94,24 @@ impl RsaKey {
     pub fn sign(&self, message: &[u8]) -> Result<RsaToken, Error> {
         let hash = Sha256::digest(message);
         let signature = self.0.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(&mut SysRng, &hash);
-        let signature = little_endian(&signature.map_err(|why| Error::Rsa(why.to_string()))?);
-        let modulus = self.modulus();
+        Ok(RsaToken::new(self.modulus(), &signature.map_err(|why| Error::Rsa(why.to_string()))?))
+    }
+}
 
+impl RsaToken {
+    /// Adds the quotients to a signature, which is big-endian as PKCS #1 has it. It is not checked.
+    ///
+    /// # Panics
+    ///
+    /// If the modulus is zero.
+    pub fn new(modulus: [u8; 384], signature: &[u8]) -> Self {
+        let signature = little_endian(signature);
         let [n, s] = [modulus, signature].map(|it| U3072::from_le_slice(&it));
         let n = NonZero::new(n).expect("a modulus is not zero");
         let (q1, square) = product(&s, &s).div_rem_vartime(&n);
         let (q2, _) = product(&s, &square).div_rem_vartime(&n);
         let [q1, q2] = [q1, q2].map(|quotient| little_endian(&quotient.to_be_bytes()));
-        Ok(RsaToken { modulus, signature, q1, q2 })
+        Self { modulus, signature, q1, q2 }
     }
 }
 
@@ -134,6 +149,10 @@ impl Surnaming for RsaKey {
         let pad = cube.sub_mod(&hash, &NonZero::new(n).into_option()?);
         Some(RsaId { modulus_hash: Sha256::digest(modulus).into(), pad: pad.to_be_bytes().into() })
     }
+}
+
+fn suits_sgx(key: &impl PublicKeyParts) -> bool {
+    key.n().bit_width() == U3072::BITS && *key.e() == BoxedUint::from(EXPONENT)
 }
 
 fn product(left: &U3072, right: &U3072) -> U6144 {

@@ -1,12 +1,14 @@
-//! A copy of a package with another authenticator.
+//! A copy of a package, an input or a volume, with another authenticator.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use clock::Clock;
 use disk::Access;
 use documents::Card;
-use encryptor::Package;
+use encryptor::Head;
 use launch::Host;
 use launch::request::{Balance, Reencrypt};
 use protocol::authenticator::{Authenticator, Header};
@@ -26,12 +28,15 @@ pub enum Move<'a> {
 pub fn write(
     host: &Host,
     clock: Arc<dyn Clock>,
-    package: &Package,
+    package: &Path,
     to: Move,
     output: &Path,
 ) -> Result<Header> {
-    let (Header { identity: from, major, .. }, authenticator) =
-        (&package.header, package.authenticator.into());
+    let mut file = File::open(package).map_err(disk::Error::io("read", package))?;
+    let head = Head::read(&mut file).map_err(disk::Error::io("read", package))?;
+    let place = host.place_in(&head);
+    let (Header { identity: from, major, .. }, authenticator) = head.get(place);
+    let authenticator = authenticator.into();
     let moved = match to {
         Move::NextEpoch => {
             let to = major.next().max(from.manufacturer.schedule.major_at(clock.now()));
@@ -49,8 +54,8 @@ pub fn write(
     let (_, Authenticator { header, .. }) =
         Authenticator::read(&moved).map_err(launch::Error::from)?;
     disk::write(output, Access::Public, |out| {
-        Package::write_head(out, &moved)?;
-        out.write_all(package.payload)
+        head.write_with(out, place, &moved)?;
+        io::copy(&mut file, out).map(drop)
     })?;
     Ok(header)
 }

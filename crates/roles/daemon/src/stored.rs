@@ -74,7 +74,7 @@ struct Kept {
 pub fn list(host: &Host, keys: Option<&Status>, now: Timestamp) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for path in file::paths(host)? {
-        let Some(file) = StoredFile::open(&path)? else { continue };
+        let Some(file) = StoredFile::open(host, &path)? else { continue };
         let kept = Kept { reserve: Reserve::load(host, &file)?, file };
         listed.push(Listed { standing: kept.standing(keys, now), header: kept.file.header, path });
     }
@@ -163,7 +163,9 @@ impl Renewer<'_> {
         let soonest = self.keys.majors.first().map(erased_at);
         let unread = |error: Error| (Box::new(error), soonest);
         let one = |path: &PathBuf| {
-            let open = || Ok(StoredFile::open(path)?.map(|it| (Reserve::load(self.host, &it), it)));
+            let open = || {
+                Ok(StoredFile::open(self.host, path)?.map(|it| (Reserve::load(self.host, &it), it)))
+            };
             let Some((reserve, file)) = open().map_err(unread)? else {
                 return Ok(());
             };

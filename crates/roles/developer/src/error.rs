@@ -42,6 +42,33 @@ pub enum Error {
     HashKeyOnHardware,
     #[error("that package was not made with this signing key")]
     WrongKey,
+    #[error("{} is not an RSA public key of 3072 bits with exponent 3, in PEM or DER", .0.display())]
+    BadPublicKey(PathBuf),
+    #[error("the signing command failed: {0}")]
+    SignerFailed(String),
+    #[error("the signing command printed no signature of 384 bytes, raw or in hex or Base64")]
+    NotASignature,
+    #[error(
+        "the signing command's signature does not verify; it must sign the bytes that it reads, by \
+         PKCS #1 v1.5 with SHA-256, under that public key"
+    )]
+    WrongSignature,
+    #[error("an app's key alone cannot sign")]
+    NoSigner,
+    #[error("the app has another signer than this key")]
+    OtherSigner,
+    #[error("that package is not of this app")]
+    OtherApp,
+    #[error("only a package of an app has a version and volumes")]
+    NoApp,
+    #[error("the oldest version that a package takes cannot be above its own")]
+    FloorAboveVersion,
+    #[error("one file is for 1 to 1024 machines, all of one manufacturer")]
+    NotAFleet,
+    #[error("the disclosure is not this package's, or the package is older than disclosures")]
+    OtherDisclosure,
+    #[error("the package is not that program, or another version of Bellerophon packed it")]
+    OtherProgram,
 
     #[error("the {named_by} names the provider {provider}, not the pinned one")]
     OtherProvider { named_by: NamedBy, provider: Bytes<32> },
@@ -131,7 +158,13 @@ impl Coded for Error {
             Self::Program(error) => error.code(),
             Self::Stream(_) => Code::Io,
             Self::Newer(_) => Code::NewerVersion,
-            Self::BadKey(..) => Code::BadKey,
+            Self::BadKey(..) | Self::BadPublicKey(_) | Self::NotASignature => Code::BadKey,
+            Self::SignerFailed(_) => Code::Environment,
+            Self::WrongSignature | Self::OtherDisclosure => Code::Forged,
+            Self::OtherSigner => Code::WrongKey,
+            Self::OtherApp => Code::OtherApp,
+            Self::OtherProgram => Code::OtherProgram,
+            Self::NoSigner | Self::NoApp | Self::FloorAboveVersion | Self::NotAFleet => Code::Usage,
             Self::HashKeyOnHardware => Code::WrongSilicon,
             Self::WrongKey => Code::WrongKey,
             Self::OtherProvider { .. } => Code::OtherProvider,

@@ -99,7 +99,7 @@ impl Developer {
         if recipient.identity().manufacturer != header.identity.manufacturer {
             return Err(Error::OtherManufacturer);
         }
-        if let Payload::Input = contents.payload {
+        if let Payload::Input | Payload::Request | Payload::Volume { .. } = contents.payload {
             return Err(file.is_not(&contents.payload, "a package").into());
         }
         Ok((Addressed { developer: self, recipient, id, package_key }, contents))

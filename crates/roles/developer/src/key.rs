@@ -1,6 +1,7 @@
 //! The developer's signing key, and the keys that derive from it.
 //!
 //! A package's key comes from its id, and an input's from its salt, so there is nothing more to keep.
+//! With an app they derive from its secret instead, and the signing key only signs.
 
 use std::path::Path;
 
@@ -13,14 +14,16 @@ use surname::{HashKey, Strength};
 use unlock::PayloadKey;
 use zeroize::Zeroizing;
 
-use crate::{Error, Result, StoredKey, random};
+use crate::signer::Signer;
+use crate::{AppKey, Error, ExternalKey, Result, StoredKey, random};
 
 /// The random half of a package's id.
 const SALT: usize = 16;
 
 /// The holder of a signing key. It names the author of each package, and opens their results.
 pub struct Developer {
-    pub(crate) author: Author,
+    pub(crate) signer: Signer,
+    pub(crate) app: Option<AppKey>,
 }
 
 /// How a key signs.
@@ -39,7 +42,7 @@ pub enum Scheme {
 impl Developer {
     /// Makes an RSA key that lives in memory alone. Once it is dropped, no result of its packages opens.
     pub fn generate() -> Self {
-        Self { author: Author::Rsa(SigningKey::generate()) }
+        Self::new(Author::Rsa(SigningKey::generate()))
     }
 
     /// Makes a key in a new file. An existing file is never replaced.
@@ -53,7 +56,7 @@ impl Developer {
                 Author::Rsa(key)
             }
         };
-        Ok(Self { author })
+        Ok(Self::new(author))
     }
 
     /// Reads a key from [`Self::create`], or an RSA key of 3072 bits with exponent 3.
@@ -63,6 +66,25 @@ impl Developer {
         StoredKey::load(path)?.open(None)
     }
 
+    /// Makes each package one of `app`, which must be this signer's.
+    pub fn with_app(self, app: AppKey) -> Result<Self> {
+        let is_own = app.public().signer.0 == self.mrsigner();
+        is_own.then(|| Self { app: Some(app), ..self }).ok_or(Error::OtherSigner)
+    }
+
+    /// Packs for `app`, and has `sh` run `command` for each signature.
+    ///
+    /// The command reads the bytes to sign. It prints their PKCS #1 v1.5 signature with SHA-256,
+    /// raw or in hex or Base64.
+    pub fn signing_with(command: &str, key: ExternalKey, app: AppKey) -> Result<Self> {
+        Self { signer: Signer::Command(key, command.into()), app: None }.with_app(app)
+    }
+
+    /// Seals, opens and discloses for the packages of `app`. It packs none.
+    pub fn of_app(app: AppKey) -> Self {
+        Self { signer: Signer::Absent(app.public().signer.0), app: Some(app) }
+    }
+
     /// How the key signs.
     pub fn scheme(&self) -> Scheme {
         Scheme::of(self.hash_key().map(HashKey::strength))
@@ -70,7 +92,7 @@ impl Developer {
 
     /// MRSIGNER of this developer's programs.
     pub fn mrsigner(&self) -> [u8; 32] {
-        self.author.mrsigner()
+        self.signer.mrsigner()
     }
 
     /// How many more programs the key can sign, if it has a limit.
@@ -83,6 +105,10 @@ impl Developer {
         self.package_key(&package.contents()?.package.header.package).map(drop)
     }
 
+    pub(crate) fn new(author: Author) -> Self {
+        Self { signer: Signer::Key(author), app: None }
+    }
+
     /// A new id, and its key. The id is random bytes, and a tag by which this key knows them again.
     pub(crate) fn new_package(&self) -> (Bytes<32>, PackageKey) {
         let id = self.package_id(&random()[..SALT]);
@@ -91,7 +117,7 @@ impl Developer {
 
     pub(crate) fn package_key(&self, id: &Bytes<32>) -> Result<PackageKey> {
         if self.package_id(&id.0[..SALT]) != *id {
-            return Err(Error::WrongKey);
+            return Err(if self.app.is_some() { Error::OtherApp } else { Error::WrongKey });
         }
         Ok(self.derive_package_key(id))
     }
@@ -112,14 +138,16 @@ impl Developer {
     }
 
     fn secret(&self) -> Zeroizing<Vec<u8>> {
-        Zeroizing::new(match &self.author {
-            Author::Rsa(key) => key.to_pem().as_bytes().into(),
-            Author::Hash(key) => key.expose().into(),
+        Zeroizing::new(match (&self.app, &self.signer) {
+            (Some(app), _) => app.secret().into(),
+            (_, Signer::Key(Author::Rsa(key))) => key.to_pem().as_bytes().into(),
+            (_, Signer::Key(Author::Hash(key))) => key.expose().into(),
+            _ => unreachable!("a developer with no key has an app"),
         })
     }
 
     fn hash_key(&self) -> Option<&HashKey> {
-        if let Author::Hash(key) = &self.author { Some(key) } else { None }
+        if let Signer::Key(Author::Hash(key)) = &self.signer { Some(key) } else { None }
     }
 }
 

@@ -39,19 +39,27 @@
 //!
 //! For a [`Program`], the same steps are [`Developer::pack`], [`Developer::seal`] and
 //! [`Developer::open`]. Anyone can check a [`ReceiptFile`], with no key.
+//!
+//! A service has an [`AppKey`], which makes each [`Volume`]. Anyone can send it a [`Request`].
 
 #![forbid(unsafe_code)]
 
+mod app;
+mod audit;
 mod error;
 mod function;
 mod input;
 mod key;
+mod pack;
 mod program;
 mod receipts;
 mod recipient;
+mod request;
 mod result;
 mod signature;
+mod signer;
 mod stored_key;
+mod volume;
 #[cfg(feature = "wasi")]
 mod wasi;
 
@@ -64,6 +72,8 @@ pub use protocol::function::{Call, Fault, Order, Outcome, Witnessed};
 pub use protocol::{Identity, Silicon, Target, Timestamp};
 pub use receipt::Rejection;
 
+pub use app::{App, AppKey, Release};
+pub use audit::{Audited, Disclosure};
 pub use error::{Error, NamedBy, Result};
 pub use function::Function;
 #[doc(hidden)]
@@ -73,15 +83,18 @@ pub use key::{Developer, Scheme};
 pub use program::Program;
 pub use receipts::{Origin, ReceiptFile, Verified};
 pub use recipient::{Caution, Pins, Recipient, Terms};
+pub use request::{ReplyKey, Request};
 pub use result::Answers;
 pub use signature::Signature;
+pub use signer::ExternalKey;
 pub use stored_key::{KeyFlaw, StoredKey};
+pub use volume::Volume;
 
 /// What was packed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Packed {
-    /// Whom it is for, and until when.
+    /// Whom it is for, and until when: the first, if it is for several.
     pub header: Header,
     /// The measurement of the enclave that gets its key: the program's, or the function enclave's.
     pub mrenclave: [u8; 32],

@@ -1,23 +1,22 @@
-//! Packing a program with its secrets, files and variables.
+//! A program with its secrets, files and variables.
 
 use std::collections::BTreeSet;
-use std::io::Seek;
 use std::path::{Path, PathBuf};
-use std::thread;
 
-use disk::{Access, Replacement};
-use encryptor::{Encrypted, Extras, Files, MAX_SECRET_BYTES, Options, Package};
-use image::{Claims, Image, Sizes};
-use protocol::Silicon;
-use protocol::authenticator::Body;
-use sgx_isa::Sigstruct;
+use encryptor::{Extras, Files, MAX_SECRET_BYTES};
+use image::{Image, Sizes};
 use zeroize::Zeroizing;
 
-use crate::{Developer, Error, Packed, Recipient, Result, Scheme};
+use crate::audit::Recipe;
+use crate::{Error, Release, Result};
 
 /// An ELF built for `x86_64-fortanix-unknown-sgx` or a WASI command, and what is to be packed with it.
 pub struct Program<'a> {
-    layout: image::Program<'a>,
+    pub(crate) layout: image::Program<'a>,
+    sizes: Sizes,
+    /// A WASI program's name and first arguments.
+    pub(crate) arguments: Vec<Vec<u8>>,
+    pub(crate) release: Option<Release>,
     /// What `layout` runs, if that is only a runtime.
     #[cfg(feature = "wasi")]
     pub(crate) command: Option<compiler::Command<'a>>,
@@ -33,6 +32,12 @@ pub(crate) enum Destination {
     DebugEnclave,
 }
 
+impl Destination {
+    pub fn package(allow_writable_code: bool) -> Self {
+        if allow_writable_code { Self::PackageWithoutSgx2 } else { Self::Package }
+    }
+}
+
 impl<'a> Program<'a> {
     /// A program with a heap of 64 MiB, and up to 16 threads with stacks of 1 MiB.
     pub fn new(elf: &'a [u8]) -> Result<Self> {
@@ -41,12 +46,15 @@ impl<'a> Program<'a> {
 
     /// A program with a heap, stacks and threads of the caller's choice.
     pub fn with_sizes(elf: &'a [u8], sizes: Sizes) -> Result<Self> {
-        Ok(Self::running(image::Program::parse(elf, sizes)?))
+        Ok(Self::running(image::Program::parse(elf, sizes)?, sizes))
     }
 
-    pub(crate) fn running(layout: image::Program<'a>) -> Self {
+    pub(crate) fn running(layout: image::Program<'a>, sizes: Sizes) -> Self {
         Self {
             layout,
+            sizes,
+            arguments: Vec::new(),
+            release: None,
             #[cfg(feature = "wasi")]
             command: None,
             files: Files::default(),
@@ -96,6 +104,11 @@ impl<'a> Program<'a> {
         Self { allow_writable_code: allow, ..self }
     }
 
+    /// Says which version of its developer's app it is. The default is the first.
+    pub fn release(self, release: Release) -> Self {
+        Self { release: Some(release), ..self }
+    }
+
     /// The instructions in it that fault inside an enclave. They may be unreachable, so it still packs.
     pub fn illegal_instructions(&self) -> BTreeSet<&'static str> {
         self.layout.elf().illegal_instructions()
@@ -115,7 +128,18 @@ impl<'a> Program<'a> {
         Ok((image?, self.layout.elf().bytes()))
     }
 
-    fn lay_out<T>(
+    pub(crate) fn recipe(&self) -> Recipe {
+        Recipe {
+            heap: self.sizes.heap(),
+            stack: self.sizes.stack(),
+            threads: self.sizes.threads(),
+            files: self.files.entries() as u32,
+            allow_writable_code: self.allow_writable_code,
+            arguments: self.arguments.clone(),
+        }
+    }
+
+    pub(crate) fn lay_out<T>(
         &self,
         destination: Destination,
         build: impl FnOnce(&[(&str, &[u8])], Extras) -> Result<T, image::Error>,
@@ -123,11 +147,11 @@ impl<'a> Program<'a> {
         let files = self.files.encode()?;
         let annex = self.annex(destination, self.files.entries())?;
         let secrets = self.secrets.iter().map(|(name, value)| (&name[..], &value[..]));
-        Ok(build(&Vec::from_iter(secrets), Extras { files: &files, annex })?)
+        Ok(build(&Vec::from_iter(secrets), Extras { files: &files, annex, ..Extras::default() })?)
     }
 
     #[cfg(not(feature = "wasi"))]
-    fn annex(&self, _: Destination, _: usize) -> Result<Option<encryptor::Annex>> {
+    pub(crate) fn annex(&self, _: Destination, _: usize) -> Result<Option<encryptor::Annex>> {
         Ok(None)
     }
 
@@ -149,77 +173,5 @@ impl<'a> Program<'a> {
 
     fn secret_bytes(&self) -> u64 {
         self.secrets.iter().map(|(_, value)| value.len() as u64).sum()
-    }
-}
-
-impl Developer {
-    /// Encrypts and signs `program` for `recipient`. After any failure, `path` is as it was.
-    pub fn pack(
-        &self,
-        program: &Program,
-        recipient: &Recipient,
-        path: impl AsRef<Path>,
-    ) -> Result<Packed> {
-        self.check_scheme(recipient)?;
-        let (id, package_key) = self.new_package();
-        let destination = match program.allow_writable_code {
-            true => Destination::PackageWithoutSgx2,
-            false => Destination::Package,
-        };
-        let Encrypted { image, key, purpose } =
-            program.lay_out(destination, |secrets, extras| {
-                let options = Options {
-                    stub: images::STUB,
-                    mrsigner: recipient.manufacturer_mrsigner(),
-                    package_key: &package_key,
-                    secrets,
-                    allow_writable_code: program.allow_writable_code,
-                };
-                encryptor::encrypt_with(&program.layout, &options, extras)
-            })?;
-        let authenticator =
-            |signed: &Sigstruct| recipient.authenticator(id, &Body::new(&key, signed, purpose));
-        let mrenclave = self.sign_and_write(path.as_ref(), image, authenticator)?;
-        Ok(Packed { header: recipient.header(id), mrenclave })
-    }
-
-    /// Fails if the recipient's CPUs cannot check this key's signature. Packing starts with this check.
-    pub fn check_scheme(&self, recipient: &Recipient) -> Result<()> {
-        match (self.scheme(), recipient.identity().manufacturer.silicon) {
-            (Scheme::Rsa, _) | (_, Silicon::Emulated) => Ok(()),
-            (_, Silicon::Hardware) => Err(Error::HashKeyOnHardware),
-        }
-    }
-
-    /// The disk takes as long as the measurement, so it gets the pages meanwhile, under a draft head.
-    fn sign_and_write(
-        &self,
-        path: &Path,
-        image: Image,
-        authenticator: impl Fn(&Sigstruct) -> Result<Vec<u8>>,
-    ) -> Result<[u8; 32]> {
-        let mut signed = self.author.draft(image, Claims::default());
-        let draft = authenticator(&signed.sigstruct)?;
-        disk::sweep(path);
-        let package = Replacement::begin(path, Access::Public)?;
-        let signature = thread::scope(|scope| {
-            let signing = scope.spawn(|| self.author.sign_draft(&signed));
-            let written = package.with_file(|mut file| {
-                Package::write_head(&mut file, &draft)?;
-                signed.write(&mut file)?;
-                file.sync_data()
-            });
-            written.map(|()| signing.join().expect("signing does not panic"))
-        })?;
-        (signed.sigstruct, signed.token) = signature?;
-        let real = authenticator(&signed.sigstruct)?;
-        assert_eq!(real.len(), draft.len(), "a measurement has a fixed length");
-        package.with_file(|mut file| {
-            file.rewind()?;
-            Package::write_head(&mut file, &real)?;
-            signed.write_table(&mut file)
-        })?;
-        package.commit()?;
-        Ok(signed.sigstruct.enclavehash)
     }
 }

@@ -30,7 +30,7 @@ pub struct Origin {
     pub card: Option<Card>,
     /// What the receipt must say of its machine.
     pub pins: Pins,
-    packed_for: Option<Identity>,
+    packed_for: Vec<Identity>,
 }
 
 /// What a receipt proves.
@@ -94,11 +94,14 @@ impl ReceiptFile {
         origin.pins.check(NamedBy::Receipt, machine)?;
         let card = origin.card.as_ref().map(|card| card.identity_under(manufacturer.id()));
         let mut trusts_every_machine = origin.pins.provider.is_none();
-        for (named_by, named) in
-            [(NamedBy::Package, origin.packed_for.clone()), (NamedBy::Card, card.transpose()?)]
-        {
-            let Some(named) = named else { continue };
-            if !could_launch(machine, named) {
+        for (named_by, named) in [
+            (NamedBy::Package, &origin.packed_for[..]),
+            (NamedBy::Card, card.transpose()?.as_slice()),
+        ] {
+            if named.is_empty() {
+                continue;
+            }
+            if !named.iter().any(|named| could_launch(machine, named.clone())) {
                 let Identity { target, firmware, .. } = machine.clone();
                 return Err(Error::OtherMachine { target, firmware, named_by });
             }
@@ -111,14 +114,14 @@ impl ReceiptFile {
 impl Origin {
     /// The program in the reader's own copy of `package`, on a machine that it was packed for.
     pub fn package(package: &PackageFile) -> Result<Self> {
-        let (package, signed) = package.program()?;
-        let packed_for = Some(package.header.identity);
+        let ((_, signed), head) = (package.program()?, package.head()?);
+        let packed_for = head.headers().map(|header| header.identity.clone()).collect();
         Ok(Self { packed_for, ..Self::mrenclave(signed.image.mrenclave()) })
     }
 
     /// The program with this measurement, on any machine until a card or a provider is set.
     pub fn mrenclave(mrenclave: [u8; 32]) -> Self {
-        Self { mrenclave, card: None, pins: Pins::default(), packed_for: None }
+        Self { mrenclave, card: None, pins: Pins::default(), packed_for: Vec::new() }
     }
 }
 

@@ -132,6 +132,15 @@ impl Recipient {
     }
 }
 
+/// The first of `recipients`, if one file can be for all of them.
+pub(crate) fn fleet(recipients: &[Recipient]) -> Result<&Recipient> {
+    let first = recipients.first().filter(|_| recipients.len() <= encryptor::Head::MAX_MACHINES);
+    let is_shared = |first: &&Recipient| {
+        recipients.iter().all(|other| other.identity.manufacturer == first.identity.manufacturer)
+    };
+    first.filter(is_shared).ok_or(Error::NotAFleet)
+}
+
 impl Terms {
     /// For the card's own machine or pool, with nothing pinned.
     pub fn until(expires: Timestamp) -> Self {

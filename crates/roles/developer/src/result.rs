@@ -83,7 +83,7 @@ impl Developer {
 }
 
 /// Gives a type to the failure of a result that does not open.
-struct Opened<R>(Opener<R>);
+pub(crate) struct Opened<R>(pub Opener<R>);
 
 impl<R: Read> Read for Opened<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
@@ -94,7 +94,7 @@ impl<R: Read> Read for Opened<R> {
     }
 }
 
-fn newer_or(otherwise: fn(io::Error) -> Error) -> impl Fn(io::Error) -> Error {
+pub(crate) fn newer_or(otherwise: fn(io::Error) -> Error) -> impl Fn(io::Error) -> Error {
     move |error| match error.get_ref().and_then(|why| why.downcast_ref()) {
         Some(&Unreadable::Newer(newer)) => Error::Newer(newer),
         _ => otherwise(error),

@@ -3,7 +3,7 @@
 use image::{SignedImage, sigstruct};
 use sgx_isa::{AttributesFlags, Sigstruct};
 
-use crate::Scheme;
+use crate::{Error, Result, Scheme};
 
 /// An author's statement about an enclave.
 #[derive(Clone, Debug)]
@@ -34,6 +34,13 @@ impl Signature {
     /// Checks a SIGSTRUCT on its own, if that is what `bytes` are.
     pub fn of_sigstruct(bytes: &[u8]) -> Option<Self> {
         sigstruct::parse(bytes).map(|signed| Self::check(&signed, &[], signed.enclavehash))
+    }
+
+    /// Refuses an image that is not as it was signed, or that a debugger could read.
+    pub(crate) fn for_no_debugger(signed: &SignedImage) -> Result<Self> {
+        Some(Self::of_image(signed))
+            .filter(|it| it.is_valid && !it.debug)
+            .ok_or(Error::ResignedImage)
     }
 
     fn check(signed: &Sigstruct, token: &[u8], mrenclave: [u8; 32]) -> Self {

@@ -93,7 +93,7 @@ impl StoredKey {
                 Author::Rsa(from_der(der, passphrase).map_err(|it| Error::BadKey(self.name, it))?)
             }
         };
-        Ok(Developer { author })
+        Ok(Developer::new(author))
     }
 }
 

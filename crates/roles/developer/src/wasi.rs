@@ -14,7 +14,8 @@ impl<'a> Program<'a> {
     /// `arguments` are its name and its first arguments. The host's come after them.
     pub fn from_wasm(wasm: &'a [u8], sizes: Sizes, arguments: &[impl AsRef<[u8]>]) -> Result<Self> {
         let command = Command::new(wasm, sizes, arguments)?;
-        let mut program = Self::running(command.runtime()?);
+        let mut program = Self::running(command.runtime()?, sizes);
+        program.arguments = arguments.iter().map(|word| word.as_ref().into()).collect();
         program.command = Some(command);
         Ok(program)
     }

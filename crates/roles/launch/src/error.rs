@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use documents::time::show;
-use encryptor::PackageError;
+use encryptor::{FilesError, PackageError};
 use failure::{Code, Coded, Failure, Kind};
 use format::Newer;
 use protocol::Refusal;
@@ -86,6 +86,25 @@ pub enum Error {
     Stream { doing: &'static str, cause: io::Error },
     #[error("the sealed input was refused: it was cut or reordered, or is not from its developer")]
     BadInput,
+    /// In the program's own words.
+    #[error("the program refused its storage: {}", .0.escape_debug().to_string().replace("\\'", "'"))]
+    BadStorage(String),
+    #[error(transparent)]
+    Mount(#[from] FilesError),
+    #[error("the package is of no app, so it can read no volume and keep no state")]
+    NoApp,
+    #[error("a program has at most 64 volumes")]
+    TooManyVolumes,
+    #[error("the volume {} has {found} bytes, not {expected}; get the file again", path.display())]
+    VolumeLength { path: PathBuf, found: u64, expected: u64 },
+    #[error("another program is running on the state in {}", .0.display())]
+    StateInUse(PathBuf),
+    #[error("the state in {} has lost its root, and is left as it is; restore the whole folder", .0.display())]
+    NoStateRoot(PathBuf),
+    #[error("{} holds other files than a state's; name an empty folder, or a new one", .0.display())]
+    NotAState(PathBuf),
+    #[error("the program cannot listen on {address:?}: {cause}")]
+    CannotListen { address: String, cause: io::Error },
     #[error("the program's SDK was made by a newer Bellerophon than this host's")]
     NewerSdk,
     #[error("a call has at most 4 MiB of input, and 64 KiB of arguments")]
@@ -109,34 +128,40 @@ impl Error {
 
     /// This failure to get a key, in words for a sealed input's key and not a package's.
     pub fn about_input(self) -> Self {
-        const RESEAL: &str = "seal it again with this machine's card";
+        self.about("sealed input", "seal", "another image; seal it for this package")
+    }
+
+    /// The same for any `thing`, with the `verb` that makes one, and whom else it may be for.
+    pub(crate) fn about(self, thing: &str, verb: &str, other: &str) -> Self {
+        let again = format!("{verb} it again with this machine's card");
         let Self::Refused(refusal, problem) = self else { return self };
         let why = match refusal {
+            Refusal::Malformed if thing != "sealed input" => {
+                "was changed or damaged, or this host's enclaves are older than apps".into()
+            }
             Refusal::Malformed | Refusal::Forged => "was changed or damaged".into(),
-            Refusal::OtherManufacturer => format!("is for another manufacturer; {RESEAL}"),
-            Refusal::OtherProvider => format!("is for another provider; {RESEAL}"),
+            Refusal::OtherManufacturer => format!("is for another manufacturer; {again}"),
+            Refusal::OtherProvider => format!("is for another provider; {again}"),
             Refusal::OtherFirmware { package, machine } => format!(
-                "is for firmware level {}, and this machine has level {}; {RESEAL}",
+                "is for firmware level {}, and this machine has level {}; {again}",
                 package.0, machine.0
             ),
-            Refusal::OtherTarget => format!("is for another machine or pool; {RESEAL}"),
-            Refusal::Expired { at } => format!("expired at {}; seal it again", show(at)),
+            Refusal::OtherTarget => format!("is for another machine or pool; {again}"),
+            Refusal::Expired { at } => format!("expired at {}; {verb} it again", show(at)),
             Refusal::Lapsed { at } => format!(
-                "was for the major epoch that ended at {}, and was not re-encrypted in time; seal it again",
+                "was for the major epoch that ended at {}, and was not re-encrypted in time; {verb} it again",
                 show(at)
             ),
             Refusal::NoKey { from } if problem.code() == Code::NotYet => {
                 format!("opens only from {}. Wait, or check both clocks", show(from))
             }
-            Refusal::OtherEnclave | Refusal::Policy => {
-                "was made for another image; seal it for this package".into()
-            }
+            Refusal::OtherEnclave | Refusal::Policy => format!("was made for {other}"),
             Refusal::OtherPurpose => {
-                "was made for another purpose; seal it for this package".into()
+                format!("was made for another purpose; {verb} it for this package")
             }
             _ => return Self::Refused(refusal, problem),
         };
-        Self::Refused(refusal, Problem { message: format!("the sealed input {why}"), ..problem })
+        Self::Refused(refusal, Problem { message: format!("the {thing} {why}"), ..problem })
     }
 }
 
@@ -162,7 +187,15 @@ impl Coded for Error {
             Self::FailedLater { failure, .. } => failure.code(),
             Self::Stream { .. } => Code::Io,
             Self::BadInput => Code::BadInput,
-            Self::CallTooLarge => Code::TooLarge,
+            Self::BadStorage(_) | Self::VolumeLength { .. } | Self::NoStateRoot(_) => {
+                Code::BadStorage
+            }
+            Self::Mount(error) => error.code(),
+            Self::NoApp => Code::OtherApp,
+            Self::StateInUse(_) => Code::Busy,
+            Self::NotAState(_) => Code::BadPath,
+            Self::CannotListen { .. } => Code::CannotListen,
+            Self::CallTooLarge | Self::TooManyVolumes => Code::TooLarge,
             Self::Function(Fault::BadCall(_)) => Code::BadCall,
             Self::Function(Fault::Failed(_)) => Code::FunctionFailed,
         }

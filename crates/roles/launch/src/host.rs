@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use disk::Document;
-use encryptor::PackageFile;
+use documents::Card;
+use encryptor::{Head, PackageFile};
 use fuses::FusesFile;
 use platform::Driver;
 use platform::emulator::Emulator;
 use platform::kernel::Kernel;
-use protocol::Silicon;
+use protocol::authenticator::Header;
+use protocol::{Silicon, Target};
 
 use crate::request::Socket;
 use crate::steps::{self, Stub};
-use crate::{Client, Config, Error, Program, Result};
+use crate::{Client, Config, Error, Program, Result, Services};
 
 /// A machine that launches packages, as its folder describes it.
 #[derive(Clone)]
@@ -57,11 +59,25 @@ impl Host {
     ///
     /// The program holds nothing of `package`, which can then be dropped.
     pub fn launch(&self, package: &PackageFile) -> Result<Program> {
-        let (parts, signed) = package.program()?;
+        let ((_, signed), head) = (package.program()?, package.head()?);
         let enclave = steps::load(&*self.cpu()?, &signed)?;
         // Only now, so that a long load holds none of the daemon's places.
-        Stub(&enclave).unlock(&mut self.connect()?, parts.authenticator)?;
-        Ok(Program { enclave, host: self.clone(), name: package.path().into() })
+        Stub(&enclave).unlock(&mut self.connect()?, head.get(self.place_in(&head)).1)?;
+        let services = (signed.sigstruct.isvprodid != 0).then(Services::default);
+        Ok(Program { enclave, host: self.clone(), name: package.path().into(), services })
+    }
+
+    /// Which authenticator is this machine's. If none is, the nearest, whose refusal says why.
+    pub fn place_in(&self, head: &Head) -> usize {
+        let card = (head.headers().len() > 1).then(|| Card::load(&self.join(Self::CARD)));
+        let Some(Ok(card)) = card else { return 0 };
+        let distance = |Header { identity, .. }: &Header| {
+            let is_target =
+                identity.target == card.target() || identity.target == Target::AnyMachine;
+            (!is_target, identity.provider != card.provider(), identity.firmware != card.firmware)
+        };
+        let nearest = head.headers().enumerate().min_by_key(|(_, header)| distance(header));
+        nearest.map_or(0, |(place, _)| place)
     }
 
     /// Connects to the daemon.

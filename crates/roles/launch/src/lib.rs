@@ -29,11 +29,14 @@ mod cause;
 mod client;
 mod error;
 pub mod function;
+mod gateway;
 mod host;
 mod link;
 mod program;
 pub mod request;
+mod services;
 mod settings;
+mod state;
 pub mod steps;
 
 pub use client::Client;
@@ -43,4 +46,6 @@ pub use failure::{Code, Coded};
 pub use host::Host;
 pub use program::Program;
 pub use protocol::Refusal;
+#[doc(hidden)]
+pub use services::Services;
 pub use settings::{Config, Functions, Isolation};

@@ -1,20 +1,23 @@
-//! The host's end of `sdk::link`, by which a running program gets receipts, and the keys of sealed inputs.
+//! The host's end of `sdk::link`, by which a running program gets receipts, and the keys of inputs and volumes.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
 use platform::runner::{Listener, Network, Stream, World};
-use sdk::link::{ADDRESS, BAD_INPUT, RECEIPT, STATUS, UNLOCK};
+use sdk::link::{
+    ADDRESS, BAD_INPUT, BAD_STORAGE, RECEIPT, STATUS, UNLOCK, UNLOCK_REQUEST, UNLOCK_VOLUME,
+};
 
 use crate::cause::{Role, Witness};
 use crate::request::{Introduce, IntroduceForReceipt, SignReceipt, Unlock};
-use crate::{Error, Host, Result};
+use crate::{Error, Host, Result, Services};
 
 /// A program's world: its standard streams, TCP, and the manufacturer's enclaves.
 pub struct Surroundings {
     host: Host,
     streams: [Option<Arc<dyn Stream>>; 3],
+    services: Arc<Services>,
     pub(crate) witness: Witness,
 }
 
@@ -27,14 +30,20 @@ struct SdkLink {
 }
 
 enum Wanted {
-    Key { authenticator: Vec<u8> },
+    Key { request: u8, authenticator: Vec<u8> },
     Receipt,
 }
 
 impl Surroundings {
     /// For a program on `host`, with these as its standard input, output and error.
     pub fn new(host: Host, streams: [Option<Arc<dyn Stream>>; 3]) -> Self {
-        Self { host, streams, witness: Witness::default() }
+        Self { host, streams, services: Arc::default(), witness: Witness::default() }
+    }
+
+    /// With volumes and a state.
+    #[doc(hidden)]
+    pub fn with(self, services: Services) -> Self {
+        Self { services: services.into(), ..self }
     }
 
     /// Why the program could not open an input or get a receipt, if so.
@@ -51,6 +60,10 @@ impl World for Surroundings {
     }
 
     fn connect(&self, address: &str) -> io::Result<(Arc<dyn Stream>, [String; 2])> {
+        let witness = self.witness.clone();
+        if let Some(stream) = self.services.connect(address, move |error| witness.denied(error)) {
+            return Ok((stream?, Default::default()));
+        }
         if address != ADDRESS {
             self.witness.went_on();
             let (stream, ends) = Network.connect(address)?;
@@ -73,16 +86,25 @@ impl SdkLink {
             self.host.connect()
         };
         match (wanted.take(), message) {
-            (Some(Wanted::Key { authenticator }), hello) => daemon()?
+            (Some(Wanted::Key { request, authenticator }), hello) => daemon()?
                 .ask(Unlock { authenticator, hello: hello.into() })
-                .map_err(Error::about_input),
+                .map_err(|error| match request {
+                    UNLOCK => error.about_input(),
+                    UNLOCK_REQUEST => {
+                        error.about("request", "seal", "another package or app, or a later version")
+                    }
+                    _ => error.about("volume", "pack", "another app, or a later version"),
+                }),
             (Some(Wanted::Receipt), hello) => daemon()?.ask(SignReceipt { hello: hello.into() }),
             (None, [RECEIPT]) => {
                 *wanted = Some(Wanted::Receipt);
                 daemon()?.ask(IntroduceForReceipt)
             }
-            (None, [UNLOCK, authenticator @ ..]) => {
-                *wanted = Some(Wanted::Key { authenticator: authenticator.into() });
+            (
+                None,
+                &[request @ (UNLOCK | UNLOCK_REQUEST | UNLOCK_VOLUME), ref authenticator @ ..],
+            ) => {
+                *wanted = Some(Wanted::Key { request, authenticator: authenticator.into() });
                 daemon()?.ask(Introduce)
             }
             (None, &[STATUS, status]) => {
@@ -90,6 +112,9 @@ impl SdkLink {
                 Ok(Vec::new())
             }
             (None, [BAD_INPUT]) => Err(Error::BadInput),
+            (None, [BAD_STORAGE, why @ ..]) => {
+                Err(Error::BadStorage(String::from_utf8_lossy(why).into()))
+            }
             _ => Err(Error::NewerSdk),
         }
     }

@@ -84,6 +84,8 @@ codes! {
         Unattested "unattested" "An enclave did not prove what it is",
         Policy "policy" "An enclave's author, version or attributes are not the required ones",
         BadInput "bad-input" "A sealed input was cut or reordered, or is not its developer's",
+        BadStorage "bad-storage" "A volume or a state was changed, is missing or misplaced, or is another app's or version's",
+        OtherApp "other-app" "The package is not of that app, or of any",
         SealedOnly "sealed-only" "The function takes only sealed calls",
         TooMuchFuel "too-much-fuel" "The function asks for more fuel than the host allows",
         UnknownEnclave "unknown-enclave" "The host lacks the function enclave that the package names",

@@ -41,7 +41,7 @@ pub enum Pages {
     AtLaunch,
 }
 
-/// Addresses, counted from the first page after the package's table of secrets.
+/// Addresses, counted from the start of the annex.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Span {
@@ -53,7 +53,7 @@ pub struct Span {
 
 /// What the packer tells the runtime. It is encrypted and measured, like the code.
 ///
-/// The program's name and its first arguments follow it, each with a NUL after it.
+/// It starts the annex. The program's name and its first arguments follow, each with a NUL after it.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Plan {
@@ -67,6 +67,8 @@ pub struct Plan {
     pub file_budget: u64,
     /// The part of the thread's stack that the module may use.
     pub stack: u64,
+    /// The length of the arguments.
+    pub arguments: u64,
     /// How the module was compiled.
     pub bounds: Bounds,
     /// How `heap` and `memory` grow.

@@ -16,10 +16,11 @@
 
 use core::fmt;
 
-/// The mark and the authenticator that start a package or a sealed input.
-pub const PACKAGE: Format = Format::new("package", 1);
-/// A package's key, encrypted to one identity.
-pub const AUTHENTICATOR: Format = Format::new("authenticator", 1);
+/// The mark and the authenticators that start a package, a volume or a sealed input.
+/// Only one for several machines is written as version 2.
+pub const PACKAGE: Format = Format::new("package", 2);
+/// A package's key, encrypted to one identity. Only one for an app is written as version 2.
+pub const AUTHENTICATOR: Format = Format::new("authenticator", 2);
 /// An enclave's pages with their SIGSTRUCT.
 pub const IMAGE: Format = Format::new("enclave image", 1);
 /// The table of secrets inside an image.
@@ -28,6 +29,12 @@ pub const SECRETS: Format = Format::new("table of secrets", 1);
 pub const WORKLOAD: Format = Format::new("function workload", 1);
 /// The payload of a sealed input.
 pub const INPUT: Format = Format::new("sealed input", 1);
+/// The payload of a third party's input.
+pub const REQUEST: Format = Format::new("sealed request", 1);
+/// The payload of a volume.
+pub const VOLUME: Format = Format::new("volume", 1);
+/// The root of an app's state, and so its blocks.
+pub const STATE: Format = Format::new("state", 1);
 /// A sealed result.
 pub const RESULT: Format = Format::new("sealed result", 1);
 /// A receipt.

@@ -1,7 +1,8 @@
 //! The authenticator: a payload key (κ), encrypted to an identity and an epoch.
 //!
 //! With the key go the terms of its release: the measurement (H), purpose (φ) and policy that the
-//! enclave which asks for it must have.
+//! enclave which asks for it must have. One for an app names no measurement, and any later version
+//! meets its policy.
 
 use format::{Unreadable, Version};
 use hibe::{Encapsulation, Params, Tree};
@@ -33,13 +34,17 @@ pub struct Header {
 #[derive(Serialize, Deserialize)]
 pub struct Body {
     key: Zeroizing<[u8; 32]>,
-    measurement: [u8; 32],
+    /// `None` for any package of an app.
+    measurement: Option<[u8; 32]>,
     purpose: [u8; 32],
     policy: Policy,
 }
 
+/// A [`Body`] in version 1, which always has a measurement.
+type FirstBody = (Zeroizing<[u8; 32]>, [u8; 32], [u8; 32], Policy);
+
 /// What MRENCLAVE leaves out, though it decides who can read an enclave or unseal its data.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Policy {
     mrsigner: [u8; 32],
     product: u16,
@@ -53,6 +58,7 @@ struct Policy {
 pub struct Authenticator<'a> {
     /// The clear part. Anyone could have written it, until [`Self::open`] succeeds.
     pub header: Header,
+    version: Version,
     encapsulation: Encapsulation,
     clear: &'a [u8],
     sealed: &'a [u8],
@@ -65,8 +71,15 @@ impl<'a> Authenticator<'a> {
         let slots = header.identity.slots(header.major);
         let (key, encapsulation) =
             hibe::encapsulate(params, &slots, leaf).map_err(|_| Refusal::Malformed)?;
-        let clear = WIRE.encode(&(header, encapsulation));
-        let sealed = aead::seal(key.expose(), &clear, body)?;
+        // Every released machine reads version 1.
+        let wire = if body.measurement.is_some() { WIRE.at(Version(1)) } else { WIRE };
+        let clear = wire.encode(&(header, encapsulation));
+        let sealed = match body.measurement {
+            Some(it) => {
+                aead::seal(key.expose(), &clear, &(&body.key, it, body.purpose, body.policy))
+            }
+            None => aead::seal(key.expose(), &clear, body),
+        }?;
         Ok([clear, sealed].concat())
     }
 
@@ -74,7 +87,7 @@ impl<'a> Authenticator<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<(Version, Self), Unreadable> {
         let (version, (header, encapsulation), sealed) = WIRE.decode_prefix(bytes)?;
         let clear = bytes.get(..bytes.len() - sealed.len()).ok_or(Unreadable::Damaged)?;
-        Ok((version, Self { header, encapsulation, clear, sealed }))
+        Ok((version, Self { header, version, encapsulation, clear, sealed }))
     }
 
     /// As [`Self::read`], without the version or the reason for a failure.
@@ -88,7 +101,13 @@ impl<'a> Authenticator<'a> {
         let wildcard = (identity.target == Target::AnyMachine).then_some(Identity::TARGET_SLOT);
         let leaf = identity.calendar().leaf(*major, *expires).index;
         let key = tree.decapsulate(params, wildcard, leaf, &self.encapsulation).ok();
-        key.and_then(|key| aead::open(key.expose(), self.clear, self.sealed)).ok_or(Refusal::Forged)
+        let body = key.and_then(|key| match self.version {
+            Version(1) => aead::open::<FirstBody>(key.expose(), self.clear, self.sealed).map(
+                |(key, it, purpose, policy)| Body { key, measurement: Some(it), purpose, policy },
+            ),
+            _ => aead::open(key.expose(), self.clear, self.sealed),
+        });
+        body.ok_or(Refusal::Forged)
     }
 }
 
@@ -111,14 +130,24 @@ impl Body {
     /// As [`Self::new`], for the enclave that the CPU would report as `caller`.
     pub fn for_caller(key: &PayloadKey, caller: &Report, purpose: Purpose) -> Self {
         let key = Zeroizing::new(*key.expose());
-        Self { key, measurement: caller.mrenclave, purpose: purpose.0, policy: caller.into() }
+        Self { key, measurement: Some(caller.mrenclave), purpose: purpose.0, policy: caller.into() }
+    }
+
+    /// Gives `key` to any enclave that has the signer, product and attributes of `oldest`, and its
+    /// version or a later one.
+    pub fn for_app(key: &PayloadKey, oldest: &Report, purpose: Purpose) -> Self {
+        Self { measurement: None, ..Self::for_caller(key, oldest, purpose) }
     }
 
     /// The payload key, if `caller` and `purpose` are the ones that the developer named.
     pub fn release(self, caller: &Report, purpose: Purpose) -> Result<PayloadKey, Refusal> {
-        if caller.mrenclave != self.measurement {
+        let mut policy = Policy::from(caller);
+        if self.measurement.is_none() {
+            policy.version = policy.version.min(self.policy.version);
+        }
+        if self.measurement.is_some_and(|measurement| measurement != caller.mrenclave) {
             Err(Refusal::OtherEnclave)
-        } else if Policy::from(caller) != self.policy {
+        } else if policy != self.policy {
             Err(Refusal::Policy)
         } else if purpose.0 != self.purpose {
             Err(Refusal::OtherPurpose)
@@ -138,5 +167,36 @@ impl From<&Report> for Policy {
             xfrm: report.attributes.xfrm,
             miscselect: report.miscselect.bits(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_app_s_policy_takes_later_versions_and_any_measurement_but_nothing_else() {
+        let (key, purpose) = (PayloadKey::new([1; 32]), Purpose([2; 32]));
+        let named = || Report { isvprodid: 7, isvsvn: 2, ..Report::default() };
+        type Change = fn(&mut Report);
+        let changes: [(Change, bool); _] = [
+            (|it| it.mrenclave[0] ^= 1, true),
+            (|it| it.isvsvn += 1, true),
+            (|it| it.isvsvn -= 1, false),
+            (|it| it.isvprodid += 1, false),
+            (|it| it.mrsigner[0] ^= 1, false),
+            (|it| it.attributes.flags |= AttributesFlags::DEBUG, false),
+            (|it| it.attributes.xfrm ^= 4, false),
+        ];
+        for (case, (change, is_taken)) in changes.into_iter().enumerate() {
+            let mut caller = named();
+            change(&mut caller);
+            let taken = [Body::for_app, Body::for_caller]
+                .map(|kind| kind(&key, &named(), purpose).release(&caller, purpose).is_ok());
+            assert_eq!(taken, [is_taken, false], "case {case}");
+        }
+        assert!(
+            Body::for_app(&key, &named(), purpose).release(&named(), Purpose([3; 32])).is_err()
+        );
     }
 }

@@ -13,7 +13,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use tree::{Packed, View};
+use tree::{At, Packed, Tree, View};
 
 use crate::table;
 
@@ -29,8 +29,7 @@ pub fn read_to_str(path: impl AsRef<Path>) -> io::Result<&'static str> {
 
 /// The names in a folder, in order. It fails if one is not UTF-8.
 pub fn list(path: impl AsRef<Path>) -> io::Result<Vec<String>> {
-    let names = view()?.list(bytes(path.as_ref()))?.into_iter().map(String::from_utf8);
-    names.collect::<Result<_, _>>().map_err(|why| io::Error::new(ErrorKind::InvalidData, why))
+    as_text(view()?.list(bytes(path.as_ref()))?)
 }
 
 /// Whether there is a folder at `path`.
@@ -44,6 +43,17 @@ pub fn is_dir(path: impl AsRef<Path>) -> bool {
 pub fn variable(name: &str) -> Option<&'static str> {
     let (_, value) = packed()?.variables().find(|(packed, _)| *packed == name.as_bytes())?;
     str::from_utf8(value).ok()
+}
+
+pub(crate) fn as_text(names: Vec<Vec<u8>>) -> io::Result<Vec<String>> {
+    let names = names.into_iter().map(String::from_utf8);
+    names.collect::<Result<_, _>>().map_err(|why| io::Error::new(ErrorKind::InvalidData, why))
+}
+
+/// `path`, from the only mount of `tree`.
+pub(crate) fn within<'p>(tree: &Tree, path: &'p Path) -> io::Result<At<'p>> {
+    let (_, root) = tree.mounts().first().ok_or(ErrorKind::NotFound)?;
+    Ok(At(*root, if bytes(path).is_empty() { b"." } else { bytes(path) }))
 }
 
 fn packed() -> Option<&'static Packed<'static>> {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
+use sealed::request::{self, Addressee, ReplyKey};
 use sealed::{Binding, Envelope, Opener, Sealer};
 
 use crate::{link, table};
@@ -12,7 +13,13 @@ use crate::{link, table};
 /// shows that the host has not cut it short. The host can offer it again, to any run.
 pub struct Input<R>(Form<(Opener<R>, Binding), R>);
 
-/// A result that only the package's developer can open, with `bellerophon open`.
+/// What a third party sealed with `bellerophon seal --to`.
+///
+/// **Anyone can make one, the host too**, so it says nothing of who sent it. Only reading to its end
+/// shows that the host has not cut it short. The host can offer it again, to any run.
+pub struct Request<R>(Form<(Opener<R>, ReplyKey), R>);
+
+/// A result that only the package's developer, or the sender of a [`Request`], can open.
 ///
 /// It is whole only once [`Output::finish`] has succeeded. After any failure it never does.
 pub struct Output<W: Write>(Form<Sealer<W>, W>);
@@ -31,7 +38,8 @@ impl<R: Read> Input<R> {
         }
         let package = link::package()?;
         let envelope = Envelope::read(&mut source).inspect_err(report_if_damaged)?;
-        let key = link::unlock(&envelope, &package)?;
+        let purpose = envelope.purpose(&link::measurement());
+        let key = link::unlock(link::UNLOCK, &envelope.authenticator, purpose)?;
         let mut stream = envelope.open(&key, &package.key, source);
         stream.look_ahead().inspect_err(report_if_damaged)?;
         Ok(Self(Form::Sealed((stream, envelope.binding(&key)))))
@@ -48,9 +56,48 @@ impl<R: Read> Input<R> {
 
 impl<R: Read> Read for Input<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        match &mut self.0 {
-            Form::Sealed((stream, _)) => stream.read(into).inspect_err(report_if_damaged),
-            Form::Clear(source) => source.read(into),
+        self.0.read(into)
+    }
+}
+
+impl<R: Read> Request<R> {
+    /// Gets the request's key from the decryption enclave.
+    pub fn open(mut source: R) -> io::Result<Self> {
+        if table::is_development() {
+            return Ok(Self(Form::Clear(source)));
+        }
+        let envelope = request::Envelope::read(&mut source).inspect_err(report_if_damaged)?;
+        let name = match envelope.addressee {
+            Addressee::Package => link::measurement(),
+            Addressee::App => link::release()?.app.0,
+        };
+        let purpose = envelope.purpose(&name, &link::package()?.mrsigner);
+        let key = link::unlock(link::UNLOCK_REQUEST, &envelope.authenticator, purpose)?;
+        let mut stream = envelope.open(&key, source);
+        stream.look_ahead().inspect_err(report_if_damaged)?;
+        Ok(Self(Form::Sealed((stream, envelope.reply_key(&key)))))
+    }
+
+    /// Starts a reply in `out` that only the sender's reply key opens.
+    pub fn reply<W: Write>(&self, out: W) -> io::Result<Output<W>> {
+        match &self.0 {
+            Form::Sealed((_, key)) => key.seal(out).map(Form::Sealed).map(Output),
+            Form::Clear(_) => Output::clear(out),
+        }
+    }
+}
+
+impl<R: Read> Read for Request<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into)
+    }
+}
+
+impl<R: Read, K> Form<(Opener<R>, K), R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Sealed((stream, _)) => stream.read(into).inspect_err(report_if_damaged),
+            Self::Clear(source) => source.read(into),
         }
     }
 }

@@ -19,22 +19,33 @@
 //! # io::Result::Ok(())
 //! ```
 //!
+//! A service also has [`Volume`], [`State`], a third party's [`Request`] and, with the feature
+//! `https`, a server.
+//!
 //! Under `bellerophon dev` there is no key. An input is then read in clear, and each result and
 //! receipt is written in clear, after a line that says so.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 pub mod files;
+#[cfg(feature = "https")]
+pub mod https;
 mod input;
 #[doc(hidden)]
 pub mod link;
 #[doc(hidden)]
+pub mod mounts;
+mod state;
+#[doc(hidden)]
 pub mod table;
+mod volume;
 
 use std::{fmt, io};
 
 pub use files::variable;
-pub use input::{Input, Output};
+pub use input::{Input, Output, Request};
+pub use state::State;
+pub use volume::{Volume, VolumeFile};
 
 /// The content of a file that was given to `bellerophon pack --secret`.
 #[derive(Clone, Copy)]

@@ -7,10 +7,14 @@
 //!
 //! The host answers, and may send anything or nothing. Each request says what stops a lie.
 
+pub mod gateway;
+pub mod storage;
+
 use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 
-use sealed::{Envelope, PackageKey};
+use sealed::PackageKey;
+use sealed::app::Release;
 use unlock::{PayloadKey, Purpose};
 
 /// Where the host listens. No real name ends so (RFC 6761).
@@ -42,6 +46,12 @@ pub const TRAP: u8 = 5;
 pub const MEMORY_FULL: u8 = 6;
 /// Says that a WASI program was refused more room for files.
 pub const FILES_FULL: u8 = 7;
+/// As [`UNLOCK`], for a third party's request. The host can make one too, as anyone can.
+pub const UNLOCK_REQUEST: u8 = 8;
+/// As [`UNLOCK`], for a volume. One of the host's own fails to open without the app's key.
+pub const UNLOCK_VOLUME: u8 = 9;
+/// With text: why a volume or a state was refused. Nothing depends on the host's passing it on.
+pub const BAD_STORAGE: u8 = 10;
 /// Takes the place of an authenticator's hash in a hello that asks for a receipt, so that the
 /// host cannot use that hello to ask for a key.
 pub const RECEIPT_REQUEST: [u8; 32] = *b"bellerophon receipt, version one";
@@ -52,8 +62,7 @@ pub const ENTRY: &str = "";
 /// What the packer left under [`ENTRY`].
 pub(crate) struct Package {
     pub key: PackageKey,
-    #[cfg_attr(not(target_env = "sgx"), expect(dead_code))]
-    mrsigner: [u8; 32],
+    pub mrsigner: [u8; 32],
 }
 
 /// The hash of what a receipt vouches for. It travels as a `Hello`'s purpose (φ), which the
@@ -72,19 +81,51 @@ pub(crate) fn package() -> io::Result<Package> {
     }
 }
 
+/// The app that this package belongs to.
+pub fn release() -> io::Result<Release> {
+    if crate::table::is_development() {
+        return Ok(Release::for_development());
+    }
+    let unsupported = || io::Error::new(ErrorKind::Unsupported, "this program is not of an app");
+    crate::table::entry(crate::table::APP).and_then(Release::decode).ok_or_else(unsupported)
+}
+
+/// Opens one of the host's own addresses. Outside an enclave they would go to a name server.
+pub(crate) fn connect(address: &str) -> io::Result<TcpStream> {
+    match cfg!(target_env = "sgx") {
+        true => TcpStream::connect(address),
+        false => Err(io::Error::new(ErrorKind::Unsupported, "this works only in an enclave")),
+    }
+}
+
 /// Makes a request that has no answer.
 pub fn tell(request: u8, more: &[u8]) {
     let message = [&[request], more].concat();
-    let _ = TcpStream::connect(ADDRESS).and_then(|mut host| host.write_all(&message));
+    let _ = connect(ADDRESS).and_then(|mut host| host.write_all(&message));
 }
 
 #[cfg(not(target_env = "sgx"))]
-pub(crate) fn unlock(_: &Envelope, _: &Package) -> io::Result<PayloadKey> {
-    Err(ErrorKind::Unsupported.into())
+pub(crate) fn measurement() -> [u8; 32] {
+    [0; 32]
 }
 
 #[cfg(target_env = "sgx")]
-pub(crate) fn unlock(envelope: &Envelope, package: &Package) -> io::Result<PayloadKey> {
+pub(crate) fn measurement() -> [u8; 32] {
+    sgx_isa::Report::for_self().mrenclave
+}
+
+#[cfg(not(target_env = "sgx"))]
+pub(crate) fn unlock(_: u8, _: &[u8], _: Purpose) -> io::Result<PayloadKey> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// Gets the key in `authenticator`. `request` tells the host what it is the key of.
+#[cfg(target_env = "sgx")]
+pub(crate) fn unlock(
+    request: u8,
+    authenticator: &[u8],
+    purpose: Purpose,
+) -> io::Result<PayloadKey> {
     use unlock::message::{Introduction, Peer, Reply, request_digest};
     use zerocopy::{FromBytes, IntoBytes};
 
@@ -94,11 +135,10 @@ pub(crate) fn unlock(envelope: &Envelope, package: &Package) -> io::Result<Paylo
             "the decryption enclave gave no key for this input",
         )
     };
-    let mut host = TcpStream::connect(ADDRESS)?;
-    host.write_all(&[&[UNLOCK], &envelope.authenticator[..]].concat())?;
+    let (package, mut host) = (package()?, TcpStream::connect(ADDRESS)?);
+    host.write_all(&[&[request], authenticator].concat())?;
     let peer = Peer::read_from_io(&host).map_err(|_| refused())?;
-    let introduction = Introduction { peer, request: request_digest(&envelope.authenticator) };
-    let purpose = envelope.purpose(&sgx_isa::Report::for_self().mrenclave);
+    let introduction = Introduction { peer, request: request_digest(authenticator) };
     let (asker, hello) =
         unlock::attestation::Asker::new(&introduction, purpose).map_err(|_| refused())?;
     let asker = zeroize::Zeroizing::new(asker);

@@ -8,10 +8,16 @@ use format::SECRETS;
 // These names are not UTF-8, so no secret has one.
 /// The packed files and variables.
 pub const FILES: &[u8] = b"\xfffiles";
-/// What the runtime of a WASI program needs to know.
-pub const PLAN: &[u8] = b"\xffplan";
+/// The app and its version's key.
+pub const APP: &[u8] = b"\xffapp";
+/// With a path after it: the name of the volume that must be there.
+pub const VOLUME: &[u8] = b"\xffvolume";
 /// Marks an image that was made for a debug enclave. No package has it.
 pub const DEVELOPMENT: &[u8] = b"\xffdevelopment";
+
+/// How far after the table's start a runtime's annex lies. It is fixed, so that nothing in the
+/// table, which an auditor does not see, can choose the code that runs.
+pub const ANNEX: u64 = 2 << 30;
 
 /// The table of `entries`, allocated once so that no stray copy is left.
 pub fn encode(entries: &[(impl AsRef<[u8]>, &[u8])]) -> Vec<u8> {
@@ -71,21 +77,36 @@ pub fn own() -> &'static [u8] {
     }
 }
 
-fn find(table: &[u8], name: impl AsRef<[u8]>) -> Option<&[u8]> {
-    let (version, mut rest) = table.get(8..)?.split_first_chunk()?;
-    SECRETS.accept(u64::from_le_bytes(*version)).ok()?;
-    let mut field = || {
+/// The size of the heap that this program was packed with.
+#[cfg(feature = "https")]
+#[allow(unsafe_code)]
+pub(crate) fn heap_size() -> usize {
+    #[cfg(target_env = "sgx")]
+    unsafe extern "C" {
+        // The standard library defines it, and the packer has filled it in.
+        safe static HEAP_SIZE: usize;
+    }
+    #[cfg(not(target_env = "sgx"))]
+    const HEAP_SIZE: usize = 0;
+    HEAP_SIZE
+}
+
+/// Each name and value in `table`.
+pub fn entries(table: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let parts = table.get(8..).and_then(<[u8]>::split_first_chunk);
+    let parts = parts.filter(|(version, _)| SECRETS.accept(u64::from_le_bytes(**version)).is_ok());
+    let mut rest = parts.map_or(&[][..], |(_, rest)| rest);
+    let mut field = move || {
         let (length, tail) = rest.split_first_chunk()?;
         let (field, tail) = tail.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
         rest = tail;
         Some(field)
     };
-    loop {
-        let (key, value) = (field()?, field()?);
-        if key == name.as_ref() {
-            return Some(value);
-        }
-    }
+    std::iter::from_fn(move || Some((field()?, field()?)))
+}
+
+fn find(table: &[u8], name: impl AsRef<[u8]>) -> Option<&[u8]> {
+    entries(table).find(|(key, _)| *key == name.as_ref()).map(|(_, value)| value)
 }
 
 #[cfg(test)]

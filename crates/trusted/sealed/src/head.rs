@@ -10,6 +10,8 @@ use crate::invalid;
 pub const MAGIC: [u8; 8] = *b"BLRPHPKG";
 /// The longest authenticator. Real ones are under 1 KiB.
 pub const MAX_AUTHENTICATOR: usize = 4096;
+/// The most authenticators in one head.
+pub const MAX_MACHINES: usize = 1024;
 /// What [`mark`] and [`expect`] stand for, since they are told no format.
 const FIRST_VERSION: Format = Format::new("file", 1);
 
@@ -20,13 +22,42 @@ pub fn mark(magic: [u8; 8]) -> Vec<u8> {
 
 /// Writes all that goes before a payload.
 pub fn write(out: &mut dyn Write, authenticator: &[u8]) -> io::Result<()> {
-    let (mark, length) = (latest_mark(MAGIC, format::PACKAGE), authenticator.len() as u32);
-    out.write_all(&[&mark[..], &length.to_le_bytes(), authenticator].concat())
+    write_all(out, &[authenticator])
+}
+
+/// As [`write()`], for any number of machines. Only several need version 2, which has their count.
+pub fn write_all(out: &mut dyn Write, authenticators: &[impl AsRef<[u8]>]) -> io::Result<()> {
+    let number = |count: usize| (count as u32).to_le_bytes();
+    let mut head = match authenticators.len() {
+        1 => mark(MAGIC),
+        count => [&latest_mark(MAGIC, format::PACKAGE)[..], &number(count)].concat(),
+    };
+    for authenticator in authenticators.iter().map(AsRef::as_ref) {
+        head.extend(number(authenticator.len()).iter().chain(authenticator));
+    }
+    out.write_all(&head)
 }
 
 /// Reads the authenticator, and leaves `source` at the payload.
 pub fn read(source: &mut impl Read) -> io::Result<Vec<u8>> {
-    read_version(source, MAGIC, format::PACKAGE)?;
+    match read_version(source, MAGIC, format::PACKAGE)? {
+        Version(1) => read_authenticator(source),
+        _ => Err(invalid("it is for several machines")),
+    }
+}
+
+/// As [`read`], for any number of machines.
+pub fn read_all(source: &mut impl Read) -> io::Result<Vec<Vec<u8>>> {
+    if read_version(source, MAGIC, format::PACKAGE)? == Version(1) {
+        return Ok(vec![read_authenticator(source)?]);
+    }
+    match u32::from_le_bytes(take(source)?) as usize {
+        count @ 2..=MAX_MACHINES => (0..count).map(|_| read_authenticator(source)).collect(),
+        _ => Err(invalid("its number of machines is not from 2 to 1024")),
+    }
+}
+
+fn read_authenticator(source: &mut impl Read) -> io::Result<Vec<u8>> {
     let length = u32::from_le_bytes(take(source)?) as usize;
     if length > MAX_AUTHENTICATOR {
         return Err(invalid("its authenticator is too long"));

@@ -1,7 +1,7 @@
-//! Inputs and results that only a developer and their enclave can read.
+//! What an enclave reads and writes through its host: inputs, results, volumes and state.
 //!
 //! Anyone can make an authenticator for any enclave, so an authenticator says nothing
-//! of who sent it. Every stream's key therefore also depends on a [`PackageKey`].
+//! of who sent it. The key of a developer's stream therefore also depends on a [`PackageKey`].
 //!
 //! An input's authenticator delivers a payload key (κ), and only for one purpose (φ): a hash
 //! that the enclave computes, of what it wants that key for.
@@ -9,8 +9,12 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+pub mod app;
 pub mod head;
+pub mod request;
+pub mod state;
 mod stream;
+pub mod volume;
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -49,6 +53,11 @@ impl PackageKey {
     /// The key's bytes. A copy of them is the caller's to wipe.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
+    }
+
+    /// The salt of the commitment to the package's code.
+    pub fn disclosure(&self) -> Zeroizing<[u8; 32]> {
+        hash("bellerophon disclosure", &[&*self.0]).into()
     }
 
     /// Starts a result in `out`.

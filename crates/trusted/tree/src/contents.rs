@@ -6,10 +6,14 @@ use crate::budget;
 use crate::{Error, Id, Kind, Result, Tree};
 
 impl<'a> Tree<'a> {
-    /// The bytes of a file, or the target of a link.
+    /// The bytes of a file, or the target of a link. A file in a volume has [`Self::extent`] instead.
     pub fn contents(&self, id: Id) -> Result<&[u8]> {
         let node = self.node(id)?;
-        if node.kind == Kind::Folder { Err(Error::IsFolder) } else { Ok(&node.contents) }
+        match node.kind {
+            Kind::Folder => Err(Error::IsFolder),
+            _ if self.extent(id).is_some() => Err(Error::Invalid),
+            _ => Ok(&node.contents),
+        }
     }
 
     /// Writes all of `bytes` or none. Zeros fill any gap before `offset`.
@@ -22,6 +26,7 @@ impl<'a> Tree<'a> {
         let end = start.saturating_add(bytes.len());
         let place = self.grow(file, end.max(length))?.get_mut(start..end).ok_or(Error::Invalid)?;
         place.copy_from_slice(bytes);
+        self.forget_blocks(file, start.min(length)..end);
         self.touch(file);
         Ok(())
     }
@@ -29,6 +34,7 @@ impl<'a> Tree<'a> {
     /// Cuts a file short, or extends it with zeros.
     pub fn resize(&mut self, file: Id, length: u64) -> Result {
         let length = usize::try_from(length).unwrap_or(usize::MAX);
+        let old = self.file(file)?.len();
         match self.file(file)? {
             contents if length > contents.len() => _ = self.grow(file, length)?,
             Cow::Borrowed(bytes) => *bytes = bytes.get(..length).unwrap_or_default(),
@@ -39,6 +45,7 @@ impl<'a> Tree<'a> {
                 self.budget.used -= freed;
             }
         }
+        self.forget_blocks(file, old.min(length)..old.max(length));
         self.touch(file);
         Ok(())
     }
@@ -64,6 +71,7 @@ impl<'a> Tree<'a> {
     }
 
     fn file(&mut self, id: Id) -> Result<&mut Cow<'a, [u8]>> {
+        self.check_writable(id)?;
         let node = self.nodes.get_mut(&id).ok_or(Error::NotFound)?;
         match node.kind {
             Kind::File => Ok(&mut node.contents),

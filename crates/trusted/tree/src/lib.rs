@@ -1,7 +1,8 @@
 //! A tree of files in memory, and the form in which a package holds one.
 //!
 //! [`Packed`] is what the developer packed. A [`View`] reads it by absolute paths. A [`Tree`]
-//! starts from it and can be changed, within a budget; no change outlives the program.
+//! starts from it and can be changed, within a budget. It may also hold the names of a volume's
+//! files, and a state, which is the only part that can outlive the program.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -12,13 +13,16 @@ mod names;
 mod nodes;
 pub mod packed;
 mod path;
+mod state;
 mod view;
+pub mod volume;
 
 use std::io::{self, ErrorKind};
 
-pub use nodes::{Id, Kind, Listed, Stat, Tree};
+pub use nodes::{Id, Kind, Listed, Medium, Stat, Tree};
 pub use packed::Packed;
 pub use path::{At, MAX_NAME, MAX_PATH};
+pub use state::{BLOCK, Block, Outline, Unsaved};
 pub use view::View;
 
 /// Why the tree refuses.
@@ -44,6 +48,10 @@ pub enum Error {
     Invalid,
     /// The budget, or the heap, is spent.
     NoSpace,
+    /// It is in a volume.
+    ReadOnly,
+    /// A name cannot move into or out of a state, and nothing in one has two.
+    OtherMedium,
 }
 
 type Result<T = ()> = std::result::Result<T, Error>;
@@ -63,6 +71,8 @@ impl From<Error> for io::Error {
             Error::TooLong => ErrorKind::InvalidFilename.into(),
             Error::Invalid => ErrorKind::InvalidInput.into(),
             Error::NoSpace => ErrorKind::StorageFull.into(),
+            Error::ReadOnly => ErrorKind::ReadOnlyFilesystem.into(),
+            Error::OtherMedium => ErrorKind::CrossesDevices.into(),
         }
     }
 }

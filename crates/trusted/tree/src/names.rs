@@ -5,7 +5,7 @@ use std::iter;
 
 use crate::budget::{self, RECORD};
 use crate::path::{self, Place};
-use crate::{At, Error, Id, Kind, Result, Tree};
+use crate::{At, Error, Id, Kind, Medium, Result, Tree};
 
 impl Tree<'_> {
     /// Makes an empty file. With `follow`, a link that leads to no file says where.
@@ -31,6 +31,9 @@ impl Tree<'_> {
             return Err(Error::IsFolder);
         }
         let (folder, name) = self.vacancy(self.locate(at, false)?, kind)?;
+        if [self.medium(id)?, self.medium(folder)?] != [Medium::Memory; 2] {
+            return Err(Error::OtherMedium);
+        }
         self.budget.afford(budget::of_name(&name))?;
         self.name(folder, name, id);
         Ok(())
@@ -59,6 +62,9 @@ impl Tree<'_> {
             return Ok(());
         }
         self.check_named(to.folder)?;
+        if self.medium(id)? != self.medium(to.folder)? {
+            return Err(Error::OtherMedium);
+        }
         if is_folder && self.ancestry(to.folder).any(|above| above == id) {
             return Err(Error::Invalid);
         }
@@ -77,7 +83,7 @@ impl Tree<'_> {
         let (folder, name) = self.vacancy(place, kind)?;
         self.budget.afford(RECORD + contents.len() + budget::of_name(&name))?;
         self.budget.used += RECORD + contents.len();
-        let id = self.add(kind, &[], self.now);
+        let id = self.add(kind, self.medium(folder)?, &[], self.now);
         self.nodes.entry(id).and_modify(|node| {
             (node.is_packed, node.contents) = (false, Cow::Owned(contents.into()));
         });
@@ -93,6 +99,7 @@ impl Tree<'_> {
     fn remove(&mut self, at: At, as_folder: bool) -> Result {
         let place = self.locate(at, false)?;
         self.check_removable(self.occupant(&place)?, as_folder)?;
+        self.check_writable(place.folder)?;
         self.detach(place.folder, place.name.ok_or(Error::Invalid)?);
         Ok(())
     }
@@ -109,7 +116,11 @@ impl Tree<'_> {
 
     /// A folder that was removed takes no names: nothing would ever free them.
     fn check_named(&self, folder: Id) -> Result {
-        if self.node(folder)?.names == 0 { Err(Error::NotFound) } else { Ok(()) }
+        if self.node(folder)?.names == 0 {
+            Err(Error::NotFound)
+        } else {
+            self.check_writable(folder)
+        }
     }
 
     fn check_removable(&self, id: Id, as_folder: bool) -> Result {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use crate::budget::{self, Budget};
-use crate::{Error, Packed, Result};
+use crate::packed::Mount;
+use crate::{Block, Error, Packed, Result, Unsaved};
 
 type Name<'a> = Cow<'a, [u8]>;
 
 /// Folders, files and links under some mounts.
 pub struct Tree<'a> {
-    mounts: Vec<(&'a [u8], Id)>,
+    pub(crate) mounts: Vec<(&'a [u8], Id)>,
     pub(crate) nodes: BTreeMap<Id, Node<'a>>,
     /// Each folder's names, with their places in `listing`.
     pub(crate) names: BTreeMap<(Id, Name<'a>), (u64, Id)>,
@@ -21,6 +22,7 @@ pub struct Tree<'a> {
     serial: u64,
     pub(crate) budget: Budget,
     pub(crate) now: u64,
+    pub(crate) unsaved: Unsaved,
 }
 
 /// A node. No other ever has the same number.
@@ -36,6 +38,17 @@ pub enum Kind {
     File = 1,
     /// It holds a relative path.
     Link = 2,
+}
+
+/// Where a node is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    /// In memory, for one run.
+    Memory,
+    /// In the volume of this number. The tree knows only where a file lies in it.
+    Volume(u8),
+    /// In memory, and by the host from one commit to the next.
+    State,
 }
 
 /// What is known of a node. Times are nanoseconds since 1970.
@@ -65,7 +78,10 @@ pub struct Listed<'t> {
 
 pub(crate) struct Node<'a> {
     pub kind: Kind,
+    pub medium: Medium,
     pub contents: Cow<'a, [u8]>,
+    /// For a file of a state: each block that is still as the host has it.
+    pub saved: Vec<Option<Block>>,
     /// The folder that last gave it a name; a mount is its own. A folder has one name at most.
     pub parent: Id,
     pub names: u64,
@@ -88,18 +104,10 @@ impl<'a> Tree<'a> {
             serial: 0,
             budget: Budget::new(budget),
             now: 0,
+            unsaved: Unsaved::Nothing,
         };
         for mount in &packed.mounts {
-            let root = tree.add(Kind::Folder, &[], mount.modified);
-            tree.nodes.entry(root).and_modify(|root| root.names = 1);
-            tree.mounts.push((mount.path, root));
-            let mut ids = vec![root];
-            for entry in &mount.entries {
-                let id = tree.add(entry.kind, entry.contents, entry.modified);
-                let folder = ids.get(entry.parent).copied().unwrap_or(root);
-                tree.attach(folder, Cow::Borrowed(entry.name), id);
-                ids.push(id);
-            }
+            tree.graft(mount.path, mount, Medium::Memory);
         }
         tree
     }
@@ -127,11 +135,24 @@ impl<'a> Tree<'a> {
     /// Describes a node.
     pub fn stat(&self, id: Id) -> Result<Stat> {
         let &Node { kind, ref contents, names, accessed, modified, .. } = self.node(id)?;
-        Ok(Stat { kind, size: contents.len() as u64, names, accessed, modified })
+        let size = self.extent(id).map_or(contents.len() as u64, |extent| extent.length);
+        Ok(Stat { kind, size, names, accessed, modified })
+    }
+
+    /// Where a node is kept.
+    pub fn medium(&self, id: Id) -> Result<Medium> {
+        Ok(self.node(id)?.medium)
+    }
+
+    /// Refuses what is in a volume.
+    pub fn check_writable(&self, id: Id) -> Result {
+        if let Medium::Volume(_) = self.medium(id)? { Err(Error::ReadOnly) } else { Ok(()) }
     }
 
     /// Changes the times that are given.
     pub fn set_times(&mut self, id: Id, accessed: Option<u64>, modified: Option<u64>) -> Result {
+        self.check_writable(id)?;
+        self.note(id, Unsaved::Contents);
         let node = self.nodes.get_mut(&id).ok_or(Error::NotFound)?;
         node.accessed = accessed.unwrap_or(node.accessed);
         node.modified = modified.unwrap_or(node.modified);
@@ -169,12 +190,45 @@ impl<'a> Tree<'a> {
         self.node(id).is_ok_and(|node| node.kind == Kind::Folder)
     }
 
+    /// Adds the nodes of `mount` at `path`, and gives them, its own folder first.
+    pub(crate) fn graft(&mut self, path: &'a [u8], mount: &Mount<'a>, medium: Medium) -> Vec<Id> {
+        let root = self.add(Kind::Folder, medium, &[], mount.modified);
+        self.nodes.entry(root).and_modify(|root| root.names = 1);
+        self.mounts.push((path, root));
+        let mut ids = vec![root];
+        for entry in &mount.entries {
+            let id = self.add(entry.kind, medium, entry.contents, entry.modified);
+            let folder = ids.get(entry.parent).copied().unwrap_or(root);
+            self.attach(folder, Cow::Borrowed(entry.name), id);
+            ids.push(id);
+        }
+        ids
+    }
+
     /// Adds a node as if it were packed, with no name yet.
-    pub(crate) fn add(&mut self, kind: Kind, contents: &'a [u8], modified: u64) -> Id {
+    pub(crate) fn add(
+        &mut self,
+        kind: Kind,
+        medium: Medium,
+        contents: &'a [u8],
+        modified: u64,
+    ) -> Id {
         self.serial += 1;
         let (id, contents, accessed) = (Id(self.serial), Cow::Borrowed(contents), modified);
         let (parent, names, holds, is_packed) = (id, 0, 0, true);
-        let node = Node { kind, contents, parent, names, holds, is_packed, accessed, modified };
+        let saved = Vec::new();
+        let node = Node {
+            kind,
+            medium,
+            contents,
+            saved,
+            parent,
+            names,
+            holds,
+            is_packed,
+            accessed,
+            modified,
+        };
         self.nodes.insert(id, node);
         id
     }
@@ -198,11 +252,13 @@ impl<'a> Tree<'a> {
         }
         self.nodes.entry(id).and_modify(|node| node.names -= 1);
         self.touch(folder);
+        self.note(folder, Unsaved::Removal);
         self.collect(id);
     }
 
     pub(crate) fn touch(&mut self, id: Id) {
         self.nodes.entry(id).and_modify(|node| node.modified = self.now);
+        self.note(id, Unsaved::Contents);
     }
 
     fn collect(&mut self, id: Id) {

@@ -76,6 +76,34 @@ impl<'a> Packed<'a> {
     }
 }
 
+/// Starts the stored form of no variables and one mount. Its entries follow.
+pub fn put_start(out: &mut Vec<u8>, path: &[u8], modified: u64, entries: usize) {
+    out.push(FORMAT.latest.0);
+    [0, 1].into_iter().for_each(|count| put_number(out, count));
+    put_bytes(out, path);
+    out.extend(modified.to_le_bytes());
+    put_number(out, entries);
+}
+
+/// Writes all of an entry but its contents, which [`put_bytes`] adds.
+pub fn put_entry(out: &mut Vec<u8>, parent: usize, name: &[u8], kind: Kind, modified: u64) {
+    put_number(out, parent);
+    put_bytes(out, name);
+    out.push(kind as u8);
+    out.extend(modified.to_le_bytes());
+}
+
+/// Writes a count or a length. The limits keep each within 32 bits.
+pub fn put_number(out: &mut Vec<u8>, number: usize) {
+    out.extend((number as u32).to_le_bytes());
+}
+
+/// Writes `bytes` after their length.
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(out, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
 /// Whether a program can be given `name=value` as one C string.
 pub fn is_variable(name: &[u8], value: &[u8]) -> bool {
     let is_whole = !name.contains(&b'=') && !name.contains(&0) && !value.contains(&0);

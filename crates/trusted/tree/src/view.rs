@@ -20,7 +20,7 @@ impl<'a> View<'a> {
 
     /// The contents of a file.
     pub fn read(&self, path: &[u8]) -> io::Result<&'a [u8]> {
-        let node = self.0.node(self.find(path)?)?;
+        let node = self.0.node(self.0.find_absolute(path)?)?;
         match node.contents {
             Cow::Borrowed(bytes) if node.kind == Kind::File => Ok(bytes),
             _ => Err(Error::IsFolder.into()),
@@ -29,25 +29,32 @@ impl<'a> View<'a> {
 
     /// The names in a folder, sorted.
     pub fn list(&self, path: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        let folder = self.find(path)?;
-        if !self.0.is_folder(folder) {
-            return Err(Error::NotFolder.into());
-        }
-        // They were packed in order.
-        Ok(self.0.list(folder, 0).map(|listed| listed.name.into()).collect())
+        Ok(self.0.sorted_names(self.0.find_absolute(path)?)?)
     }
 
     /// Whether there is a folder at `path`.
     pub fn is_folder(&self, path: &[u8]) -> bool {
-        self.find(path).is_ok_and(|id| self.0.is_folder(id))
+        self.0.find_absolute(path).is_ok_and(|id| self.0.is_folder(id))
+    }
+}
+
+impl Tree<'_> {
+    /// The names in a folder, sorted.
+    pub fn sorted_names(&self, folder: Id) -> Result<Vec<Vec<u8>>> {
+        if !self.is_folder(folder) {
+            return Err(Error::NotFolder);
+        }
+        let mut names = Vec::from_iter(self.list(folder, 0).map(|listed| listed.name.to_vec()));
+        names.sort_unstable();
+        Ok(names)
     }
 
-    fn find(&self, path: &[u8]) -> Result<Id> {
-        let holders = self.0.mounts().iter().filter(|_| !path.is_empty());
+    fn find_absolute(&self, path: &[u8]) -> Result<Id> {
+        let holders = self.mounts().iter().filter(|_| !path.is_empty());
         let holders =
             holders.filter_map(|&(mount, root)| Some((mount, At(root, under(mount, path)?))));
         let (_, at) = holders.max_by_key(|(mount, _)| mount.len()).ok_or(Error::NotFound)?;
-        self.0.find(at, true)
+        self.find(at, true)
     }
 }
 

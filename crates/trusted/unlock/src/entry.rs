@@ -27,7 +27,8 @@ pub enum Step {
     /// Takes a `Reply`, decrypts the program, and gives the table's ranges.
     ///
     /// The host may forge or replay the reply, or deliver a key of its own choosing. The reply's
-    /// report must be the manufacturer's and cover this hello, and the key must fit the table's tags.
+    /// report must be the manufacturer's and cover this hello, and what the key decrypts must fit the
+    /// table's tags and the commitment.
     Decrypt = 2,
     /// Checks each page's final permissions, and opens the gate: the program's threads may enter.
     ///

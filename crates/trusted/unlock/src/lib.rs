@@ -13,6 +13,7 @@
 
 #[cfg(target_env = "sgx")]
 pub mod attestation;
+pub mod commitment;
 pub mod entry;
 pub mod message;
 pub mod table;

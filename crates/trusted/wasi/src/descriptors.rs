@@ -7,7 +7,9 @@ use crate::{Call, Output, metadata, rights};
 
 const MAX_DESCRIPTORS: usize = 4096;
 pub const APPEND: u64 = 1;
-/// The others ask for writes to reach the disk, or for no waiting. Files need nothing for either.
+/// Either flag that asks for each write to reach the disk.
+pub const SYNCED: u64 = 0b10010;
+/// The others are about reads and waiting, for which files need nothing.
 const FLAGS: u64 = 0b11111;
 
 pub struct Descriptors<'a>(Vec<Option<Descriptor<'a>>>);

@@ -26,7 +26,9 @@ pub enum Errno {
     Overflow = 61,
     Perm = 63,
     Pipe = 64,
+    Rofs = 69,
     Spipe = 70,
+    Xdev = 75,
     Notcapable = 76,
 }
 
@@ -48,6 +50,8 @@ impl From<tree::Error> for Errno {
             tree::Error::TooLong => Self::Nametoolong,
             tree::Error::Invalid => Self::Inval,
             tree::Error::NoSpace => Self::Nospc,
+            tree::Error::ReadOnly => Self::Rofs,
+            tree::Error::OtherMedium => Self::Xdev,
         }
     }
 }

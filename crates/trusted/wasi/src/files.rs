@@ -1,8 +1,8 @@
 //! Reads, writes and seeks through descriptors.
 
-use tree::Id;
+use tree::{Id, Medium, Unsaved};
 
-use crate::descriptors::{APPEND, Object};
+use crate::descriptors::{APPEND, Object, SYNCED};
 use crate::errno::{Answer, Errno, require};
 use crate::memory::Buffer;
 use crate::{Call, rights};
@@ -47,6 +47,7 @@ impl Call<'_, '_> {
                 let offset = if appends { self.tree.stat(file)?.size } else { it.position };
                 let written = self.write_file(file, offset, &buffers)?;
                 self.descriptors.get(fd, 0)?.position = offset + written;
+                self.sync_if(it.flags & SYNCED != 0, file)?;
                 written
             }
         };
@@ -54,9 +55,10 @@ impl Call<'_, '_> {
     }
 
     pub fn fd_pwrite(&mut self, [fd, list, count, offset, result]: [u64; 5]) -> Answer {
-        let (file, _) = self.descriptors.file(fd, rights::FD_WRITE | rights::FD_SEEK)?;
+        let (file, &mut it) = self.descriptors.file(fd, rights::FD_WRITE | rights::FD_SEEK)?;
         let buffers = self.buffers(list, count, result)?;
         let written = self.write_file(file, offset, &buffers)?;
+        self.sync_if(it.flags & SYNCED != 0, file)?;
         self.memory.put_u32(result, written)
     }
 
@@ -109,10 +111,27 @@ impl Call<'_, '_> {
         self.sync(fd, rights::FD_DATASYNC)
     }
 
-    /// There is no disk to wait for. A stream answers as a pipe does.
+    /// Programs count on a rename or a removal to outlive them with no sync. So one is committed
+    /// before the program is next heard from, or waits.
+    pub fn commit_removals(&mut self) {
+        if self.tree.unsaved() == Unsaved::Removal {
+            self.host.commit(self.tree);
+        }
+    }
+
+    /// A stream answers as a pipe does.
     fn sync(&mut self, fd: u64, right: u64) -> Answer {
-        self.descriptors.get(fd, 0)?.node().ok_or(Errno::Inval)?;
-        self.descriptors.get(fd, right).map(drop)
+        let id = self.descriptors.get(fd, 0)?.node().ok_or(Errno::Inval)?;
+        self.descriptors.get(fd, right)?;
+        self.sync_if(true, id)
+    }
+
+    /// Only a state has a disk to wait for.
+    fn sync_if(&mut self, wanted: bool, id: Id) -> Answer {
+        if wanted && self.tree.medium(id)? == Medium::State {
+            self.host.commit(self.tree);
+        }
+        Ok(())
     }
 
     fn buffers(&mut self, list: u64, count: u64, result: u64) -> Answer<Vec<Buffer>> {
@@ -121,8 +140,17 @@ impl Call<'_, '_> {
     }
 
     fn read_file(&mut self, file: Id, offset: u64, buffers: &[Buffer]) -> Answer<u64> {
-        let offset = usize::try_from(offset).unwrap_or(usize::MAX);
-        self.memory.scatter(buffers, self.tree.contents(file)?.get(offset..).unwrap_or_default())
+        let Some(extent) = self.tree.extent(file) else {
+            let rest = self.tree.contents(file)?.get(offset as usize..);
+            return self.memory.scatter(buffers, rest.unwrap_or_default());
+        };
+        let (left, mut read) = (extent.length.saturating_sub(offset), 0);
+        for &Buffer { at, length } in buffers.iter().filter(|_| left > 0) {
+            let length = length.min(left - read);
+            self.host.read_volume(extent, offset + read, self.memory.slice_mut(at, length)?)?;
+            read += length;
+        }
+        Ok(read)
     }
 
     /// Stops at the first buffer that has no room, which is an error only if it is the first.

@@ -1,7 +1,7 @@
 //! WASI preview 1 over a tree of files in memory, for any engine.
 //!
 //! The engine links each import to a [`Function`], and passes its calls to a [`Process`]. Only the
-//! standard streams, the time and sleep reach the [`Host`], and each of its answers is checked.
+//! standard streams, the time, sleep, volumes and state reach the [`Host`].
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -21,6 +21,7 @@ mod streams;
 
 use std::{io, mem};
 
+use tree::volume::Extent;
 use tree::{Packed, Tree};
 
 use clock::Clock;
@@ -42,6 +43,12 @@ pub trait Host {
     fn now(&mut self) -> u64;
     /// Waits for the whole time. The monotonic clock moves by that much even if it does not.
     fn sleep(&mut self, nanoseconds: u64);
+    /// Fills `into` from `offset` of a file in a volume, with bytes that it has authenticated.
+    fn read_volume(&mut self, _file: Extent, _offset: u64, _into: &mut [u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    /// Saves the state in `tree`, if there is one. It returns only if that worked.
+    fn commit(&mut self, _tree: &mut Tree) {}
 }
 
 /// A stream that a program writes to.
@@ -83,7 +90,11 @@ impl<'a, H: Host> Process<'a, H> {
     /// `args` start with the program's name. Each mount is open, from descriptor 3 on, and the
     /// program may add `file_budget` bytes to them.
     pub fn new(host: H, args: Vec<Vec<u8>>, packed: &Packed<'a>, file_budget: usize) -> Self {
-        let mut tree = Tree::new(packed, file_budget);
+        Self::with_tree(host, args, packed, Tree::new(packed, file_budget))
+    }
+
+    /// As [`Self::new`], with a tree that has more mounts than the packed ones.
+    pub fn with_tree(host: H, args: Vec<Vec<u8>>, packed: &Packed<'a>, mut tree: Tree<'a>) -> Self {
         let variables = packed.variables().map(|(name, value)| [name, b"=", value].concat());
         Self {
             host,
@@ -115,6 +126,11 @@ impl<'a, H: Host> Process<'a, H> {
         let answer = function.serve(&mut call, args)?;
         self.work = self.work.saturating_add(call.memory.work);
         Ok(answer.map_or_else(|errno| errno as u16, |()| 0))
+    }
+
+    /// Saves the state, as the program's end must.
+    pub fn commit(&mut self) {
+        self.host.commit(&mut self.tree);
     }
 
     /// The work of the calls since this was last asked, in about one unit for each byte moved.

@@ -51,6 +51,9 @@ impl Call<'_, '_> {
             Kind::File if how & DIRECTORY != 0 => return Err(Errno::Notdir),
             Kind::File => Descriptor::new(Object::File(id), rights::of_file(wanted) & inherited, 0),
         };
+        if changes {
+            self.tree.check_writable(id)?;
+        }
         if how & TRUNCATE != 0 {
             self.tree.resize(id, 0)?;
         }

@@ -35,6 +35,7 @@ impl Call<'_, '_> {
             }
         }
         if wait > 0 {
+            self.commit_removals();
             self.clock.sleep(self.host, wait);
         }
         self.memory.put_u32(happened, due)

@@ -11,6 +11,7 @@ impl Call<'_, '_> {
     /// Asks the host once, since a second read might wait with the first one's bytes in hand.
     pub fn read_input(&mut self, buffers: &[Buffer]) -> Answer<u64> {
         let Some(first) = buffers.first() else { return Ok(0) };
+        self.commit_removals();
         if buffers.len() == 1 || first.length >= BATCH {
             let count = read(self.host, self.memory.slice_mut(first.at, first.length)?)?.len();
             self.memory.work += count as u64;
@@ -23,6 +24,7 @@ impl Call<'_, '_> {
 
     /// Writes everything, unless the host fails. That is an error only if it took nothing.
     pub fn write_output(&mut self, stream: Output, buffers: &[Buffer]) -> Answer<u64> {
+        self.commit_removals();
         let mut sent = 0;
         let outcome = self.send(stream, buffers, &mut sent);
         self.memory.work += sent;

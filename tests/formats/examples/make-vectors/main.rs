@@ -5,12 +5,16 @@ mod enclaves;
 mod keys;
 mod messages;
 mod programs;
+mod services;
 
 use std::fs;
 
 use bellerophon_formats::folder;
 
 fn main() {
+    if std::env::args().any(|word| word == "services") {
+        return services::write();
+    }
     let (machine, enclave) = (keys::Machine::new(), enclaves::write());
     machine.write_keystores();
     machine.write_authenticators(&enclave.sigstruct);
@@ -22,6 +26,7 @@ fn main() {
     companions::write_hases();
     programs::write_files();
     programs::write_calls();
+    services::write();
 }
 
 fn save(format: &str, name: &str, bytes: impl AsRef<[u8]>) {

@@ -1,6 +1,7 @@
 //! What a packed stub or program exchanges with its host. These are plain bytes, with no codec.
 
-use sdk::link;
+use sdk::link::storage::{self, AUTHENTICATOR, COMMIT, GET, LIST, PUT, READ, ROOT, STATE, VOLUME};
+use sdk::link::{self, gateway};
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Sigstruct};
 use unlock::entry::{Status, Step};
 use unlock::message::{Hello, Introduction, Peer, Reply, VERSION, request_digest};
@@ -45,6 +46,14 @@ fn a_program_s_requests_keep_their_bytes() {
         .bytes("UNLOCK", [link::UNLOCK])
         .bytes("BAD_INPUT", [link::BAD_INPUT])
         .bytes("RECEIPT", [link::RECEIPT])
+        .bytes(
+            "others",
+            [link::STATUS, link::UNLOCK_REQUEST, link::UNLOCK_VOLUME, link::BAD_STORAGE],
+        )
+        .bytes("storage::ADDRESS", storage::ADDRESS)
+        .bytes("storage", [LIST, AUTHENTICATOR, READ, ROOT, GET, PUT, COMMIT, VOLUME, STATE])
+        .bytes("gateway::ADDRESS", gateway::ADDRESS)
+        .bytes("gateway::listen", gateway::listen("a:1", 2))
         .bytes("RECEIPT_REQUEST", link::RECEIPT_REQUEST)
         .bytes("receipt_purpose", link::receipt_purpose(b"nonce", b"result").0)
         .check("link.txt");

@@ -2,11 +2,11 @@
 
 use std::arch::asm;
 use std::hint::black_box;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::net::{TcpListener, TcpStream};
 use std::{env, thread};
 
-use bellerophon_sdk::{Input, Output};
+use bellerophon_sdk::{Input, Output, Request, State, Volume};
 use bellerophon_unlock::attestation::{Asker, Caller};
 use bellerophon_unlock::message::{Hello, Introduction};
 use bellerophon_unlock::{PayloadKey, Purpose};
@@ -55,6 +55,34 @@ fn main() -> io::Result<()> {
             let mut output = input.reply(&mut out)?;
             io::copy(&mut input, &mut output)?;
             output.finish()?;
+        }
+        "request-echo" => {
+            let mut request = Request::open(io::stdin())?;
+            let mut output = request.reply(&mut out)?;
+            io::copy(&mut request, &mut output)?;
+            output.finish()?;
+        }
+        "volume-file" => out.write_all(&Volume::open("/volume")?.read(&args[2])?)?,
+        "volume-facts" => {
+            let volume = Volume::open("/volume")?;
+            let mut file = volume.file(&args[2])?;
+            file.seek(SeekFrom::End(-6))?;
+            let (names, end) = (volume.list("")?.join(" "), io::read_to_string(file)?);
+            write!(out, "{} {}: {names}: {end}", volume.name(), volume.serial())?;
+        }
+        // Counts its runs in several blocks of several files, which must always agree.
+        "count" => {
+            let mut state = State::open("/state")?;
+            assert!(State::open("/state").is_err());
+            let before = state.read("count")?.map_or(0, |it| it[0]);
+            for (name, length) in [("count", 1), ("deep/er/large", 150_000), ("other", 10)] {
+                assert_eq!(state.read(name)?, (before > 0).then_some(&vec![before; length][..]));
+                state.write(name, vec![before + 1; length])?;
+            }
+            assert_eq!(state.list(".")?, ["count", "deep", "other"]);
+            state.commit()?;
+            state.remove("other")?;
+            write!(out, "{}", before + 1)?;
         }
         "sealed-or-panic" => {
             if Input::open(io::stdin()).is_err() {

@@ -13,7 +13,7 @@ use crate::inspect;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The package
+    /// The package, sealed input or volume
     #[arg(value_name = "PKG")]
     package: PathBuf,
     #[command(flatten)]
@@ -33,10 +33,10 @@ impl Arguments {
     }
 
     fn reissue(&self, to: Move) -> Result<()> {
-        let file = PackageFile::load(&self.package)?;
-        let package = file.contents()?.package;
+        // A wrong file is named before a wrong host is.
+        PackageFile::load_to_describe(&self.package)?.contents()?;
         let header =
-            reissue::write(&self.host.open()?, crate::clock(), &package, to, &self.output)?;
+            reissue::write(&self.host.open()?, crate::clock(), &self.package, to, &self.output)?;
         inspect::header(&header).print()
     }
 }

@@ -33,7 +33,7 @@ pub struct Mount {
 
 /// A parser, and what it expects. Unlike a bare function, it does not repeat what it refuses.
 #[derive(Clone)]
-struct Discreet<T>(fn(&OsStr) -> Option<T>, &'static str);
+pub struct Discreet<T>(fn(&OsStr) -> Option<T>, &'static str);
 
 const SECRET: Discreet<(String, PathBuf)> = Discreet(
     |text| {
@@ -44,12 +44,23 @@ const SECRET: Discreet<(String, PathBuf)> = Discreet(
 );
 
 const MOUNT: Discreet<Mount> = Discreet(
-    |text| {
-        let text = text.to_str()?;
-        let (dir, path) = text.rsplit_once("::").unwrap_or((text, text));
-        (!dir.is_empty() && !path.is_empty()).then(|| Mount { dir: dir.into(), path: path.into() })
-    },
+    mount,
     "--dir takes DIR::PATH: a folder here, two colons, and where the program finds it",
+);
+
+pub const VOLUME: Discreet<Mount> = Discreet(
+    mount,
+    "--volume takes VOLUME::PATH: the volume, two colons, and where the program finds it",
+);
+
+pub const STATE: Discreet<Mount> = Discreet(
+    mount,
+    "--state takes DIR::PATH: a folder here, two colons, and where the program finds it",
+);
+
+pub const EXPECTED_VOLUME: Discreet<(String, String)> = Discreet(
+    |text| mount(text).and_then(|Mount { dir, path }| Some((dir.to_str()?.into(), path))),
+    "--expect-volume takes NAME::PATH: a volume's name, two colons, and where the program finds it",
 );
 
 const VARIABLE: Discreet<(Vec<u8>, Vec<u8>)> = Discreet(
@@ -61,6 +72,12 @@ const VARIABLE: Discreet<(Vec<u8>, Vec<u8>)> = Discreet(
     },
     "--env takes NAME=VALUE, or the NAME of a variable that is set here",
 );
+
+fn mount(text: &OsStr) -> Option<Mount> {
+    let text = text.to_str()?;
+    let (dir, path) = text.rsplit_once("::").unwrap_or((text, text));
+    (!dir.is_empty() && !path.is_empty()).then(|| Mount { dir: dir.into(), path: path.into() })
+}
 
 impl<T: Clone + Send + Sync + 'static> TypedValueParser for Discreet<T> {
     type Value = T;

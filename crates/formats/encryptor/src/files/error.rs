@@ -44,11 +44,14 @@ pub enum FilesError {
     /// A variable cannot be given to a program. This holds its name, up to any `=`.
     #[error("the variable {0:?} cannot be set; it needs a name without `=`, no NUL, and at most {kib} KiB in all", kib = MAX_VARIABLE >> 10)]
     BadVariable(String),
+    /// A volume's name cannot be used.
+    #[error("a volume's name has from 1 to 255 bytes")]
+    BadVolumeName,
     /// A path is past a limit.
     #[error("{} is more than {MAX_DEPTH} names deep, or has a name over {MAX_NAME} bytes; shorten its path", .0.display())]
     PathTooLong(PathBuf),
-    /// There are more of something than a package holds.
-    #[error("a package holds at most {most} {what}; pack fewer")]
+    /// There are more of something than a package or a volume holds.
+    #[error("a package or a volume holds at most {most} {what}; pack fewer")]
     TooMany {
         /// The limit.
         most: usize,
@@ -57,7 +60,7 @@ pub enum FilesError {
     },
     /// The whole is past its limit.
     #[error(
-        "the files and variables take more than the limit of 1 GiB; pack fewer, and send large data as input"
+        "the files and variables take more than the limit of 1 GiB; pack fewer, and put large data in a volume"
     )]
     TooLarge,
 }
@@ -73,7 +76,10 @@ impl Coded for FilesError {
             },
             Self::Changed(_) => Code::Io,
             Self::NotAFolder(_) | Self::Special(_) | Self::LinkLeaves(_) => Code::BadPath,
-            Self::BadGuestPath(_) | Self::GuestPathTaken(_) | Self::BadVariable(_) => Code::Usage,
+            Self::BadGuestPath(_)
+            | Self::GuestPathTaken(_)
+            | Self::BadVariable(_)
+            | Self::BadVolumeName => Code::Usage,
             Self::PathTooLong(_) | Self::TooMany { .. } | Self::TooLarge => Code::TooLarge,
         }
     }

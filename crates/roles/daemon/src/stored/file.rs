@@ -1,12 +1,12 @@
 //! One file in the `packages` folder.
 
 use std::fs::{File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use disk::{Access, Replacement};
-use encryptor::Package;
+use encryptor::Head;
 use launch::Host;
 use protocol::authenticator::Header;
 use protocol::{Bytes, Major, wire};
@@ -24,6 +24,8 @@ pub struct StoredFile {
     pub authenticator: Vec<u8>,
     /// Names it, whatever its epoch. With the file's name in it, no upload can pass for another.
     pub id: Bytes<32>,
+    /// With the authenticators of any other machines, and this one's place among them.
+    head: (Head, usize),
     file: File,
     metadata: Metadata,
     payload_at: u64,
@@ -44,25 +46,31 @@ pub fn paths(host: &Host) -> Result<Vec<PathBuf>> {
 
 impl StoredFile {
     /// `None` for what is not a package, or has just been removed.
-    pub fn open(named: &Path) -> Result<Option<Self>> {
+    pub fn open(host: &Host, named: &Path) -> Result<Option<Self>> {
         let read = || {
             let path = if named.is_symlink() { named.canonicalize()? } else { named.into() };
             // Opening a pipe would wait for its writer.
             if !path.metadata()?.is_file() {
                 return Ok(None);
             }
-            let (file, mut start) = (File::open(&path)?, Vec::new());
-            (&file).take(Package::MAX_HEAD + DISTINCTIVE as u64).read_to_end(&mut start)?;
-            let Ok(Package { authenticator, header, payload }) = Package::parse(&start) else {
-                return Ok(None);
+            let (file, mut payload) = (File::open(&path)?, Vec::new());
+            let mut source = BufReader::new(&file);
+            let head = match Head::read(&mut source) {
+                Err(error) if error.raw_os_error().is_none() => return Ok(None),
+                head => head?,
             };
+            let (place, payload_at) = (host.place_in(&head), source.stream_position()?);
+            source.take(DISTINCTIVE as u64).read_to_end(&mut payload)?;
+            let (header, authenticator) = head.get(place);
+            let (header, authenticator) = (header.clone(), authenticator.into());
             let name = named.file_name().unwrap_or_default().as_encoded_bytes();
             let timeless = wire::encode(&Header { major: Major(0), ..header.clone() });
-            let fields = [name, &timeless, payload.get(..DISTINCTIVE).unwrap_or(payload)];
+            let fields = [name, &timeless, &payload];
             Ok::<_, io::Error>(Some(Self {
                 id: Bytes(unlock::hash("bellerophon stored package", &fields)),
-                payload_at: (start.len() - payload.len()) as u64,
-                authenticator: authenticator.into(),
+                head: (head, place),
+                payload_at,
+                authenticator,
                 metadata: file.metadata()?,
                 path,
                 header,
@@ -79,7 +87,7 @@ impl StoredFile {
     pub fn replace_authenticator(&mut self, authenticator: &[u8]) -> Result<()> {
         let new = Replacement::begin(&self.path, Access::Private)?;
         new.with_file(|mut out| {
-            Package::write_head(&mut out, authenticator)?;
+            self.head.0.write_with(&mut out, self.head.1, authenticator)?;
             self.file.seek(SeekFrom::Start(self.payload_at))?;
             io::copy(&mut self.file, &mut out)?;
             copy_access(&self.metadata, out)?;

@@ -1,5 +1,10 @@
 //! RustCrypto for rustls: one suite and one group. Its own providers run CPUID, which faults here.
 
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod records;
+
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -15,7 +20,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::{CipherSuite, Error, NamedGroup, PeerMisbehaved, Tls13CipherSuite};
 use sha2::{Digest, Sha256};
 
-use crate::records::AesGcm;
+use records::AesGcm;
 
 static SUITE: Tls13CipherSuite = Tls13CipherSuite {
     common: CipherSuiteCommon {
@@ -28,6 +33,7 @@ static SUITE: Tls13CipherSuite = Tls13CipherSuite {
     quic: None,
 };
 
+/// TLS 1.3 with P-256 and AES-128-GCM. Its caller brings any signing and verifying.
 pub fn provider() -> CryptoProvider {
     CryptoProvider {
         cipher_suites: vec![(&SUITE).into()],
@@ -55,7 +61,7 @@ impl KeyProvider for Primitives {
         &self,
         _: PrivateKeyDer,
     ) -> Result<Arc<dyn rustls::sign::SigningKey>, Error> {
-        Err(Error::General("the enclave has no TLS key".into()))
+        Err(Error::General("this provider loads no key".into()))
     }
 }
 

@@ -1,0 +1,23 @@
+//! Serves HTTPS at its argument. With none, it reads a volume's file in order.
+
+mod router;
+
+use std::io::{self, Read};
+
+use bellerophon_sdk::Volume;
+use bellerophon_sdk::https::Server;
+
+fn main() -> io::Result<()> {
+    if let Some(address) = std::env::args().nth(1) {
+        let secret = |name| bellerophon_sdk::secret(name).expect("it is packed").expose();
+        return Server::new(secret("certificate"), secret("key"))?
+            .serve(&address, router::router());
+    }
+    let volume = Volume::open("/data")?;
+    let (mut file, mut block, mut length) = (volume.file("large")?, vec![0; 64 << 10], 0);
+    while let count @ 1.. = file.read(&mut block)? {
+        length += count;
+    }
+    println!("{length} {}", block[0]);
+    Ok(())
+}
