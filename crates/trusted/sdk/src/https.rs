@@ -4,6 +4,7 @@
 //! certificate needs nothing of ours. It speaks HTTP/1.1 over TLS 1.3, with P-256 and AES-128-GCM.
 
 mod certificate;
+mod on_tokio;
 mod sockets;
 
 use std::error::Error;
@@ -15,14 +16,13 @@ use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
-use hyper::service::{Service as _, service_fn};
+use hyper::service::service_fn;
 use hyper::{Request, Response};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
+use on_tokio::{Stream, Timer};
 use sockets::{Gateway, Limits, Socket};
 
 /// The most bytes in a request's line and headers.
@@ -106,16 +106,19 @@ where
     let (gateway, answered) = (socket.gateway(), socket.answered());
     let handshake = tls.accept_with(socket, |tls| tls.set_buffer_limit(Some(MAX_UNSENT)));
     let Ok(Ok(stream)) = timeout(limit, handshake).await else { return };
-    let service = TowerToHyperService::new(service);
     let service = service_fn(move |request| {
-        let (response, answered) = (timeout(limit, service.call(request)), answered.clone());
-        async move { response.await?.inspect(|_| answered()).map_err(io::Error::other) }
+        let (mut service, answered) = (service.clone(), answered.clone());
+        let response = timeout(limit, async move {
+            poll_fn(|context| service.poll_ready(context)).await.map_err(io::Error::other)?;
+            service.call(request).await.map_err(io::Error::other)
+        });
+        async move { response.await?.inspect(|_| answered()) }
     });
     let mut http = http1::Builder::new();
     // The date would be the host's.
-    http.timer(TokioTimer::new()).header_read_timeout(limit).auto_date_header(false);
+    http.timer(Timer).header_read_timeout(limit).auto_date_header(false);
     let mut connection =
-        pin!(http.max_buf_size(MAX_HEAD).serve_connection(TokioIo::new(stream), service));
+        pin!(http.max_buf_size(MAX_HEAD).serve_connection(Stream(stream), service));
     let mut is_ending = false;
     // A client's failure is no concern of the others.
     let _ = poll_fn(|context| {
