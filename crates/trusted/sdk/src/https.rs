@@ -4,26 +4,26 @@
 //! certificate needs nothing of ours. It speaks HTTP/1.1 over TLS 1.3, with P-256 and AES-128-GCM.
 
 mod certificate;
-mod on_tokio;
 mod sockets;
+mod stream;
 
 use std::error::Error;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
-use on_tokio::{Stream, Timer};
 use sockets::{Gateway, Limits, Socket};
+use stream::Stream;
 
 /// The most bytes in a request's line and headers.
 const MAX_HEAD: usize = 16 << 10;
@@ -71,6 +71,7 @@ impl Server {
 
     /// Sets when a client is dropped, after 30 s by default. That is the time for each of these: the
     /// handshake, the wait for a request's head, its body and handler, and any progress in sending.
+    /// A client may get an eighth more.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { limits: Limits { timeout, ..self.limits }, ..self }
     }
@@ -88,47 +89,50 @@ impl Server {
         let gateway = Gateway::listen(address, self.limits)?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(self.workers).enable_time().build()?;
+        runtime.spawn(Arc::clone(&gateway).drop_slow_clients());
         let ended = gateway.run(|socket| {
-            runtime.spawn(converse(self.tls.clone(), self.limits.timeout, socket, service.clone()));
+            // A client's failure is no concern of the others.
+            runtime.spawn(converse(self.tls.clone(), socket, service.clone()));
         });
         runtime.shutdown_background();
         ended
     }
 }
 
-async fn converse<S, B>(tls: TlsAcceptor, limit: Duration, socket: Socket, service: S)
+async fn converse<S, B>(tls: TlsAcceptor, socket: Socket, service: S) -> Result<(), Failure>
 where
     S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
     S::Error: Into<Failure>,
     S::Future: Send,
     B: Body<Data: Send, Error: Into<Failure>> + Send + 'static,
 {
-    let (gateway, answered) = (socket.gateway(), socket.answered());
-    let handshake = tls.accept_with(socket, |tls| tls.set_buffer_limit(Some(MAX_UNSENT)));
-    let Ok(Ok(stream)) = timeout(limit, handshake).await else { return };
+    let progress = socket.progress();
+    let stream = tls.accept_with(socket, |tls| tls.set_buffer_limit(Some(MAX_UNSENT))).await?;
+    let reporter = progress.clone();
     let service = service_fn(move |request| {
-        let (mut service, answered) = (service.clone(), answered.clone());
-        let response = timeout(limit, async move {
+        let (mut service, progress) = (service.clone(), reporter.clone());
+        progress.restart_time();
+        async move {
             poll_fn(|context| service.poll_ready(context)).await.map_err(io::Error::other)?;
-            service.call(request).await.map_err(io::Error::other)
-        });
-        async move { response.await?.inspect(|_| answered()) }
+            service.call(request).await.inspect(|_| progress.answered()).map_err(io::Error::other)
+        }
     });
     let mut http = http1::Builder::new();
     // The date would be the host's.
-    http.timer(Timer).header_read_timeout(limit).auto_date_header(false);
-    let mut connection =
-        pin!(http.max_buf_size(MAX_HEAD).serve_connection(Stream(stream), service));
-    let mut is_ending = false;
-    // A client's failure is no concern of the others.
-    let _ = poll_fn(|context| {
-        // Only a poll leaves a waker, so the look at the flag comes after it.
-        let poll = connection.as_mut().poll(context);
-        if poll.is_ready() || !gateway.is_stopping() || std::mem::replace(&mut is_ending, true) {
-            return poll;
+    http.auto_date_header(false).header_read_timeout(None).max_buf_size(MAX_HEAD);
+    let (mut connection, mut is_ending) =
+        (pin!(http.serve_connection(Stream(stream), service)), false);
+    poll_fn(|context| {
+        // This leaves a waker, so the look at the flag comes after it.
+        progress.check(context)?;
+        if progress.is_stopping() && !std::mem::replace(&mut is_ending, true) {
+            // A request that has already arrived is an open one.
+            if let Poll::Ready(ended) = connection.as_mut().poll(context) {
+                return Poll::Ready(Ok(ended?));
+            }
+            connection.as_mut().graceful_shutdown();
         }
-        connection.as_mut().graceful_shutdown();
-        connection.as_mut().poll(context)
+        connection.as_mut().poll(context).map_err(Into::into)
     })
-    .await;
+    .await
 }

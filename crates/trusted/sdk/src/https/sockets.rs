@@ -6,18 +6,19 @@ use std::net::TcpStream;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Sleep, sleep};
 
 use crate::link::{self, gateway};
 use gateway::{Frame, WINDOW};
 
 /// The most that is taken from the host at once.
 const BATCH: usize = 256 << 10;
+/// How many ticks make up the timeout.
+const TICKS: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -46,6 +47,8 @@ struct Client {
     unanswered: usize,
     /// What has been sent, and not yet credited.
     in_flight: usize,
+    /// How long its present step has taken.
+    ticks: u32,
     has_ended: bool,
     is_broken: bool,
     /// Both directions belong to one task.
@@ -58,8 +61,13 @@ pub struct Socket {
     client: Arc<Mutex<Client>>,
     /// What has been read, and not yet credited.
     taken: usize,
-    /// Runs while the client takes nothing of what there is to send.
-    stall: Option<Pin<Box<Sleep>>>,
+}
+
+/// What HTTP tells and asks a socket that TLS has taken.
+#[derive(Clone)]
+pub struct Progress {
+    gateway: Arc<Gateway>,
+    client: Arc<Mutex<Client>>,
 }
 
 impl Gateway {
@@ -77,8 +85,17 @@ impl Gateway {
         }))
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping.load(Ordering::Acquire)
+    /// One timer serves all clients, since each look at the clock leaves the enclave.
+    pub async fn drop_slow_clients(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.limits.timeout / TICKS).await;
+            for client in self.all_clients() {
+                lock(&client).ticks += 1;
+                if lock(&client).ticks > TICKS {
+                    self.cut_off(&client);
+                }
+            }
+        }
     }
 
     /// Carries frames both ways until the host has no more, and gives each new client to `accept`.
@@ -127,7 +144,7 @@ impl Gateway {
             Frame::Open(number) => return self.open(number).map(accept),
             Frame::Stop => {
                 self.is_stopping.store(true, Ordering::Release);
-                let clients = Vec::from_iter(lock(&self.clients).values().cloned());
+                let clients = self.all_clients();
                 clients.iter().filter_map(|it| lock(it).waker.take()).for_each(Waker::wake);
                 return Ok(());
             }
@@ -153,10 +170,14 @@ impl Gateway {
         drop(client);
         waker.into_iter().for_each(Waker::wake);
         if self.unanswered.load(Ordering::Relaxed) > self.limits.unanswered {
-            let clients = Vec::from_iter(lock(&self.clients).values().cloned());
+            let clients = self.all_clients();
             clients.iter().max_by_key(|it| lock(it).unanswered).inspect(|it| self.cut_off(it));
         }
         Ok(())
+    }
+
+    fn all_clients(&self) -> Vec<Arc<Mutex<Client>>> {
+        lock(&self.clients).values().cloned().collect()
     }
 
     fn cut_off(&self, client: &Mutex<Client>) {
@@ -173,7 +194,7 @@ impl Gateway {
         {
             return Err(broken_rules());
         }
-        Ok(Socket { gateway: Arc::clone(self), number, client, taken: 0, stall: None })
+        Ok(Socket { gateway: Arc::clone(self), number, client, taken: 0 })
     }
 
     fn post(&self, frame: Frame) {
@@ -189,17 +210,32 @@ impl Gateway {
 }
 
 impl Socket {
-    pub fn gateway(&self) -> Arc<Gateway> {
-        Arc::clone(&self.gateway)
+    pub fn progress(&self) -> Progress {
+        Progress { gateway: Arc::clone(&self.gateway), client: Arc::clone(&self.client) }
+    }
+}
+
+impl Progress {
+    pub fn restart_time(&self) {
+        lock(&self.client).ticks = 0;
     }
 
-    /// What to call when a request of this client has been answered.
-    pub fn answered(&self) -> Arc<dyn Fn() + Send + Sync> {
-        let (gateway, client) = (self.gateway(), Arc::clone(&self.client));
-        Arc::new(move || {
-            let mut client = lock(&client);
-            gateway.unanswered.fetch_sub(std::mem::take(&mut client.unanswered), Ordering::Relaxed);
-        })
+    pub fn answered(&self) {
+        let mut client = lock(&self.client);
+        self.gateway
+            .unanswered
+            .fetch_sub(std::mem::take(&mut client.unanswered), Ordering::Relaxed);
+    }
+
+    /// Fails once the client is cut off, which wakes the task even while it awaits a handler.
+    pub fn check(&self, context: &Context) -> io::Result<()> {
+        let mut client = lock(&self.client);
+        client.waker = Some(context.waker().clone());
+        if client.is_broken { Err(ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.gateway.is_stopping.load(Ordering::Acquire)
     }
 }
 
@@ -235,26 +271,19 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { gateway, number, client, stall, .. } = self.get_mut();
+        let Self { gateway, number, client, .. } = self.get_mut();
         let mut client = lock(client);
         if client.is_broken {
             return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
         }
         if client.in_flight == WINDOW {
             client.waker = Some(context.waker().clone());
-            drop(client);
-            ready!(
-                stall
-                    .get_or_insert_with(|| Box::pin(sleep(gateway.limits.timeout)))
-                    .as_mut()
-                    .poll(context)
-            );
-            return Poll::Ready(Err(ErrorKind::TimedOut.into()));
+            return Poll::Pending;
         }
         let bytes = bytes.get(..WINDOW - client.in_flight).unwrap_or(bytes);
         client.in_flight += bytes.len();
+        client.ticks = 0;
         drop(client);
-        *stall = None;
         gateway.post(Frame::Data(*number, bytes));
         Poll::Ready(Ok(bytes.len()))
     }

@@ -1,17 +1,14 @@
-//! hyper on tokio's streams and timers. hyper-util does this too, but turns on tokio's sockets,
-//! which do not build for SGX.
+//! hyper on tokio's streams. hyper-util does this too, but turns on tokio's sockets, which
+//! do not build for SGX.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
 
 use hyper::rt::{self, ReadBufCursor};
 use tokio::io::{AsyncBufRead, AsyncWrite};
 
 pub struct Stream<T>(pub T);
-pub struct Timer;
-struct Sleep(Pin<Box<tokio::time::Sleep>>);
 
 impl<T: AsyncBufRead + Unpin> rt::Read for Stream<T> {
     fn poll_read(
@@ -44,25 +41,5 @@ impl<T: AsyncWrite + Unpin> rt::Write for Stream<T> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_shutdown(context)
-    }
-}
-
-impl rt::Timer for Timer {
-    fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep(Box::pin(tokio::time::sleep(duration))))
-    }
-
-    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep(Box::pin(tokio::time::sleep_until(deadline.into()))))
-    }
-}
-
-impl rt::Sleep for Sleep {}
-
-impl Future for Sleep {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
-        self.0.as_mut().poll(context)
     }
 }
