@@ -1,4 +1,5 @@
-//! Serves HTTPS at its argument. With none, it reads a volume's file in order.
+//! Serves HTTPS at its first argument, with as many workers as its second. With none,
+//! it reads a volume's file in order.
 
 mod router;
 
@@ -8,10 +9,11 @@ use bellerophon_sdk::Volume;
 use bellerophon_sdk::https::Server;
 
 fn main() -> io::Result<()> {
-    if let Some(address) = std::env::args().nth(1) {
+    if let [_, address, workers] = &Vec::from_iter(std::env::args())[..] {
         let secret = |name| bellerophon_sdk::secret(name).expect("it is packed").expose();
         return Server::new(secret("certificate"), secret("key"))?
-            .serve(&address, router::router());
+            .workers(workers.parse().map_err(io::Error::other)?)
+            .serve(address, router::router());
     }
     let volume = Volume::open("/data")?;
     let (mut file, mut block, mut length) = (volume.file("large")?, vec![0; 64 << 10], 0);

@@ -35,7 +35,7 @@ type Client = TlsStream<TcpStream>;
 
 struct Running(Child);
 
-pub fn row(cloud: &Cloud, table: &mut Table) -> Result<()> {
+pub fn rows(cloud: &Cloud, table: &mut Table) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let mut openssl = Command::new("openssl");
@@ -47,17 +47,22 @@ pub fn row(cloud: &Cloud, table: &mut Table) -> Result<()> {
             .status
             .success()
     );
-    let certificate = CertificateDer::from_pem_file(cloud.join("tls.pem"))?;
     cloud.pack_with(
         "service",
         "--threads 8 --heap 128MiB --secret certificate=tls.pem --secret key=tls.key",
     )?;
+    row(cloud, table, "https", 4)?;
+    row(cloud, table, "https-one-worker", 1)
+}
 
+/// Both servers run their handlers on that many `workers`.
+fn row(cloud: &Cloud, table: &mut Table, name: &'static str, workers: usize) -> Result<()> {
+    let certificate = CertificateDer::from_pem_file(cloud.join("tls.pem"))?;
     let inside = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let mut run =
-        cloud.command("bellerophon", &format!("run service.pkg --host {HOST} -- {inside}"));
+    let mut run = cloud
+        .command("bellerophon", &format!("run service.pkg --host {HOST} -- {inside} {workers}"));
     let _enclave = Running(run.stderr(Stdio::null()).spawn()?);
-    let baseline = Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
+    let baseline = Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outside =
         serve(&baseline, &certificate, PrivateKeyDer::from_pem_file(cloud.join("tls.key"))?)?;
 
@@ -72,7 +77,7 @@ pub fn row(cloud: &Cloud, table: &mut Table) -> Result<()> {
         (load.block_on(connect(&tls, inside))?, load.block_on(connect(&tls, outside))?);
     let round = |clients: &mut Vec<Client>| wall(|| load.block_on(ask_all(clients)));
     let times = take_turns(7, [&mut || round(&mut ours), &mut || round(&mut theirs)])?;
-    table.add("https", Some(2.0), times);
+    table.add(name, Some(2.0), times);
     let [ours, theirs] = times.map(|time| (CLIENTS * REQUESTS_EACH) as f64 / time.least_ms * 1e3);
     println!(
         "{CLIENTS} clients and no failure: {ours:.0} requests a second, and {theirs:.0} outside"

@@ -35,7 +35,7 @@ const PARTS: [(&str, Part); 15] = [
     ("unlock", unlock::rows),
     ("bulk", bulk::rows),
     ("wasm-sqlite", sqlite::rows),
-    ("https", https::row),
+    ("https", https::rows),
     ("provision", provision::row),
     ("surnames", companions::surnames),
     ("hases", companions::hases),

@@ -53,6 +53,7 @@ impl Server {
     }
 
     /// Sets how many threads run handlers, 4 by default. The server takes two more, its caller's included.
+    /// All share the heap's one spin lock, so more than the host has free cores slow it down.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers: workers.max(1), ..self }
     }

@@ -17,6 +17,8 @@ use gateway::{Frame, WINDOW};
 
 /// The most that is taken from the host at once.
 const BATCH: usize = 256 << 10;
+/// How long an answer waits for others to share its write.
+const LINGER: Duration = Duration::from_micros(300);
 /// How many ticks make up the timeout.
 const TICKS: u32 = 8;
 
@@ -131,8 +133,11 @@ impl Gateway {
     fn send(&self) {
         loop {
             let is_idle = |outbox: &mut Option<Vec<u8>>| outbox.as_ref().is_some_and(Vec::is_empty);
-            let outbox = self.has_mail.wait_while(lock(&self.outbox), is_idle);
-            let frames = outbox.ok().and_then(|mut outbox| outbox.as_mut().map(std::mem::take));
+            drop(self.has_mail.wait_while(lock(&self.outbox), is_idle));
+            if self.unanswered.load(Ordering::Relaxed) > 0 {
+                thread::sleep(LINGER);
+            }
+            let frames = lock(&self.outbox).as_mut().map(std::mem::take);
             if frames.is_none_or(|frames| (&self.host).write_all(&frames).is_err()) {
                 return *lock(&self.outbox) = None;
             }
