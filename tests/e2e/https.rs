@@ -134,6 +134,7 @@ fn unfinished_requests_cannot_fill_the_heap() {
 fn a_slow_handshake_head_body_or_reader_is_dropped() {
     let web = Web::start(1);
     let mut silent = TcpStream::connect(web.address).unwrap();
+    silent.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     let mut reader = web.send(&GET.replace("/ ", "/large "));
     hear(&mut reader, "200 OK");
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
