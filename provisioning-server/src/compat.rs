@@ -189,8 +189,11 @@ pub struct Enrolled {
 impl Enrolled {
     pub fn read(path: &Path, keys: &Keys, roots: Option<&Roots>) -> Result<Self> {
         let policy = danger::tpm_policy_unchecked(roots.map(|roots| &roots.0));
-        let (machine, endorsement_key, verifier) =
-            manufacturer::Enrolled::read(path, &keys.0, policy, SystemClock.now())?.into_parts();
+        let parts = manufacturer::Enrolled::read(path, &keys.0, policy, SystemClock.now())?;
+        let why = manufacturer::Uncertified::OtherKey;
+        let (machine, endorsement_key, verifier) = parts
+            .into_parts()
+            .ok_or(manufacturer::Error::UncertifiedTpm { path: path.into(), why })?;
         Ok(Self { machine, endorsement_key, verifier })
     }
 }

@@ -67,7 +67,7 @@ fn each_fault_is_named_alone_with_its_remedy() {
         ("/tpm/limits/index_bytes", json!(64), "problem tpm", "takes 77 bytes"),
         ("/tpm/limits/transfer_bytes", json!(64), "problem tpm", "takes 77 bytes"),
         ("/tpm/limits/sessions", json!(2), "problem tpm", "3 sessions"),
-        ("/tpm/limits/has_password", json!(true), "problem tpm", "tpm2_changeauth"),
+        ("/tpm/limits/has_password", json!(true), "warning tpm", "--owner-password"),
         ("/dev_is_noexec", json!(true), "problem noexec", "mount -o remount,exec /dev"),
         ("/clock_is_synchronised", json!(false), "warning clock", "set-ntp"),
         ("/servers", json!({ "a:1": "refused" }), "problem server", "cannot reach a:1"),

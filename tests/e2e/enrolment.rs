@@ -1,12 +1,9 @@
 //! Machines whose root keys the manufacturer does not know, as with Intel's silicon.
 
 use std::fs;
-use std::process::Command;
 
 use documents::{Document, Enrolment};
 use fuses::FusesFile;
-use tempfile::TempDir;
-use tpm_device::swtpm::Swtpm;
 
 use crate::support::*;
 
@@ -15,72 +12,10 @@ on_both_databases! {
     enrolment_wants_a_vendor_s_certificate_and_is_all_or_nothing
 }
 
-/// A TPM vendor, played by swtpm's own certificate authority.
-struct Vendor(TempDir);
-
-impl Vendor {
-    fn new() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let at = dir.path().display();
-        let authority = format!(
-            "statedir = {at}\nsigningkey = {at}/key.pem\nissuercert = {at}/issuer.pem\ncertserial = {at}/serial\n"
-        );
-        let setup = format!(
-            "create_certs_tool = swtpm_localca\ncreate_certs_tool_config = {at}/authority\ncreate_certs_tool_options = /dev/null\n"
-        );
-        fs::write(dir.path().join("authority"), authority).unwrap();
-        fs::write(dir.path().join("setup"), setup).unwrap();
-        Self(dir)
-    }
-
-    /// A running TPM in `hardware/NAME/tpm`, with its certificate beside it.
-    fn make_tpm(&self, sandbox: &Sandbox, name: &str) -> Swtpm {
-        let (made, state) =
-            (tempfile::tempdir().unwrap(), sandbox.dir.join("hardware").join(name).join("tpm"));
-        let mut setup = Command::new("swtpm_setup");
-        setup.args(["--tpm2", "--create-ek-cert", "--config"]).arg(self.0.path().join("setup"));
-        finish(
-            setup.arg("--tpmstate").arg(made.path()).arg("--write-ek-cert-files").arg(made.path()),
-            b"",
-        )
-        .ok();
-        fs::create_dir_all(&state).unwrap();
-        for file in ["tpm2-00.permall", "ek-secp384r1.crt"] {
-            fs::copy(made.path().join(file), state.join(file)).unwrap();
-        }
-        Swtpm::start(&state).unwrap()
-    }
-
-    fn options(&self) -> String {
-        let at = self.0.path().display();
-        format!("--roots {at}/swtpm-localca-rootca-cert.pem --intermediates {at}/issuer.pem")
-    }
-}
-
-fn make_cpu(sandbox: &Sandbox, name: &str) {
-    sandbox
-        .run(&format!(
-            "manufacturer make-cpu --dir manufacturer --no-root-key -o hardware/{name}/fuses.toml"
-        ))
-        .ok();
-}
-
 fn init_host(sandbox: &Sandbox, name: &str) {
-    let (server, signer) = (sandbox.address("/servers/0/listen"), sandbox.address("/signer"));
-    let hardware = format!("hardware/{name}");
-    let tpm = format!(
-        "--tpm {hardware}/tpm/swtpm.sock --p384 --ek-certificate {hardware}/tpm/ek-secp384r1.crt"
-    );
-    let rest = format!(
-        "--manufacturer manufacturer.toml --enclaves enclaves --server {server} --http 127.0.0.1:0"
-    );
-    sandbox
-        .run(&format!("host init --host {name} {tpm} --emulated-cpu {hardware}/fuses.toml {rest}"))
-        .ok();
-    sandbox.run(&format!("provider add {name}/enrolment.toml --dir provider --signer {signer} -o {name}/membership.toml")).ok();
-    sandbox
-        .run(&format!("manufacturer firmware 1 --like {name}/enrolment.toml --dir manufacturer"))
-        .ok();
+    let certificate = format!("hardware/{name}/tpm/ek-secp384r1.crt");
+    sandbox.init_host(name, &format!("--p384 --ek-certificate {certificate}")).ok();
+    sandbox.admit(name);
 }
 
 fn a_machine_enrolled_offline_provisions_without_root_keys_and_only_with_its_tpm(database: &str) {
@@ -93,7 +28,7 @@ fn a_machine_enrolled_offline_provisions_without_root_keys_and_only_with_its_tpm
     };
     let provision = || sandbox.run("host provision --host xeon");
     let tpm = vendor.make_tpm(&sandbox, "xeon");
-    make_cpu(&sandbox, "xeon");
+    sandbox.make_cpu("xeon");
     init_host(&sandbox, "xeon");
     provision().fails(3, "not enrolled");
     enrol("").ok();
@@ -129,7 +64,7 @@ fn enrolment_wants_a_vendor_s_certificate_and_is_all_or_nothing(database: &str) 
         (Sandbox::up(&format!("--machines 0 {database}")), Vendor::new(), Vendor::new());
     let _tpms = [("good", &vendor), ("fake", &forger)].map(|(name, maker)| {
         let tpm = maker.make_tpm(&sandbox, name);
-        make_cpu(&sandbox, name);
+        sandbox.make_cpu(name);
         init_host(&sandbox, name);
         tpm
     });

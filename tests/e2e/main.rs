@@ -5,6 +5,7 @@ mod support;
 mod apps;
 mod audits;
 mod bad_input;
+mod chips;
 mod control;
 mod database;
 mod development;

@@ -25,7 +25,7 @@ fn no_secret_is_in_clear_on_the_server_s_disk_or_in_its_logs() {
         .root_provisioning_key;
     let enrolment = sandbox.dir.join("machine-1/enrolment.toml");
     let (machine, _, verifier) =
-        Enrolled::read(&enrolment, &keys, any_tpm, sandbox.now()).unwrap().into_parts();
+        Enrolled::read(&enrolment, &keys, any_tpm, sandbox.now()).unwrap().into_parts().unwrap();
     let raw =
         [wire::encode(&keys), wire::encode(&verifier), root.0.into(), hex::encode(root.0).into()];
     let all: Vec<Vec<u8>> =

@@ -32,7 +32,7 @@ fn the_enclave_trusts_a_delegation_s_tls_key_only_as_its_pass_says() {
     let (enrolment, any_tpm) =
         (sandbox.dir.join("machine-1/enrolment.toml"), folder.tpm_policy(None).unwrap());
     let (_, tpm, verifier) =
-        Enrolled::read(&enrolment, &master, any_tpm, now).unwrap().into_parts();
+        Enrolled::read(&enrolment, &master, any_tpm, now).unwrap().into_parts().unwrap();
     let providers = vec![sandbox.card("machine-1").provider()];
     let scope = Scope { providers, firmware: vec![Firmware(1)], epochs: 0..1 };
     let delegated = master.delegate(&folder.manufacturer, &scope).unwrap();

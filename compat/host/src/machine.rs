@@ -45,7 +45,9 @@ impl Machine {
         endorsement_certificate: Vec<u8>,
     ) -> Result<Enrolment> {
         let published = Published::load(manufacturer)?;
-        Ok(daemon::init(folder.host(), &published, enclaves, curve, endorsement_certificate)?)
+        let mut options = daemon::TpmOptions::default();
+        (options.curve, options.certificate) = (Some(curve), endorsement_certificate);
+        Ok(daemon::init(folder.host(), &published, enclaves, options)?)
     }
 
     pub fn open(folder: Folder) -> Result<Self> {

@@ -1,8 +1,8 @@
 //! The enclave's half of `protocol::provisioning`.
 
-use keystore::{SealKey, Writer};
+use keystore::{SealKey, TpmRelay, Writer};
 use protocol::enclave::{Call, Description, File, Host};
-use protocol::provisioning::{Denial, Hello, Offer, Statement};
+use protocol::provisioning::{Denial, Hello, Statement};
 use protocol::{Bytes, Major, PoolName, Provider, Refusal, Timestamp, scram};
 use runtime::Outside;
 
@@ -31,7 +31,7 @@ pub fn provision(
     let password = provisioning_key(svn)?.password();
     let (expected, proof) =
         client.prove(&*password, &challenge).map_err(|_| Refusal::UntrustedServer)?;
-    let offer: Offer = server.ask(&proof)?;
+    let (offer, rsa_key) = server.ask_for_offer(&proof)?;
     expected.verify(&offer.scram).map_err(|_| Refusal::UntrustedServer)?;
     trust_if(server.terms.as_ref().is_none_or(|it| it.manufacturer == offer.manufacturer.id()))?;
     trust_if(offer.is_timely(major))?;
@@ -41,6 +41,10 @@ pub fn provision(
 
     let statement = Statement::new(&hello, &offer, &server.binding()?);
     let approval = Outside.call(Call::Sign(statement.clone()))?;
+    if let Some(certified) = rsa_key {
+        let vouched = certified.vouch_for(&offer.endorsement_key, &mut TpmRelay(Outside));
+        vouched.map_err(|why| Refusal::Tpm(format!("its RSA key does not vouch for it: {why}")))?;
+    }
     let owner = (offer.manufacturer, statement.identity);
     let keystore = Writer::prepare(Outside, seal, &offer.endorsement_key, owner, offer.now)?;
     let (tree, receipt_key) = server.ask(&approval)?;

@@ -2,15 +2,17 @@
 
 use std::io::{self, Cursor, Read, Write};
 
+use format::Unreadable;
 use protocol::enclave::{Call, Host};
 use protocol::provisioning::{
-    CERTIFYING_KEY, Denial, EXPORTER_LABEL, Pass, SERVER_KEY, Terms, WIRE,
+    CERTIFYING_KEY, Denial, EXPORTER_LABEL, Offer, Pass, SERVER_KEY, Terms, WIRE, WITH_RSA_KEY,
 };
 use protocol::{Refusal, wire};
 use runtime::Outside;
 use rustls::{ClientConnection, Error, StreamOwned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tpm::RsaKey;
 
 /// A connection whose handshake is complete.
 pub struct Server {
@@ -42,9 +44,29 @@ impl Server {
 
     /// Sends one message, and takes the answer.
     pub fn ask<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T, Refusal> {
+        let frame = self.exchange(message)?;
+        self.granted(WIRE.decode(&frame).map_err(broken)?.1)
+    }
+
+    /// Sends SCRAM's proof, and takes the offer with any RSA key that must vouch for its TPM.
+    pub fn ask_for_offer(&mut self, proof: &str) -> Result<(Offer, Option<RsaKey>), Refusal> {
+        let frame = self.exchange(&proof)?;
+        match WIRE.decode(&frame) {
+            Ok((_, answer)) => self.granted(answer).map(|offer| (offer, None)),
+            Err(Unreadable::Newer(_)) => {
+                let (offer, key) = self.granted(WITH_RSA_KEY.decode(&frame).map_err(broken)?.1)?;
+                Ok((offer, Some(key)))
+            }
+            Err(why) => Err(broken(why)),
+        }
+    }
+
+    fn exchange(&mut self, message: &impl Serialize) -> Result<Vec<u8>, Refusal> {
         WIRE.send(&mut self.stream, message).map_err(broken)?;
-        let (_, answer): (_, Result<T, Denial>) =
-            WIRE.receive(&mut self.stream, wire::MAX_FRAME).map_err(broken)?;
+        wire::read_frame(&mut self.stream, wire::MAX_FRAME).map_err(broken)
+    }
+
+    fn granted<T>(&self, answer: Result<T, Denial>) -> Result<T, Refusal> {
         answer.map_err(|denial| match (denial, &self.terms) {
             // Hosts check their clocks by this time, so a pass must not vouch for one past its end.
             (Denial::WrongEpoch { now }, Some(terms)) if now >= terms.end() => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use manufacturer::Keys;
 use p256::pkcs8::EncodePrivateKey;
-use protocol::provisioning::{Denial, EXPORTER_LABEL, Pass, WIRE};
+use protocol::provisioning::{Denial, EXPORTER_LABEL, Offer, Pass, WIRE, WITH_RSA_KEY};
 use protocol::wire::{self, Codec};
 use rustls::ServerConfig;
 use rustls::crypto::ring;
@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tpm::RsaKey;
 use zeroize::Zeroizing;
 
 use crate::Error;
@@ -91,7 +92,15 @@ impl Channel {
     }
 
     pub async fn send<T: Serialize>(&mut self, message: Result<T, Denial>) -> io::Result<()> {
-        let frame = Zeroizing::new(self.codec.frame(&message));
+        self.write(self.codec.frame(&message).into()).await
+    }
+
+    pub async fn offer(&mut self, offer: Offer, rsa_key: Option<RsaKey>) -> io::Result<()> {
+        let Some(key) = rsa_key else { return self.send(Ok(offer)).await };
+        self.write(WITH_RSA_KEY.frame(&Ok::<_, Denial>((offer, key))).into()).await
+    }
+
+    async fn write(&mut self, frame: Zeroizing<Vec<u8>>) -> io::Result<()> {
         let write = async {
             self.stream.write_all(&frame).await?;
             self.stream.flush().await

@@ -140,7 +140,7 @@ async fn grant(
     let statement = Statement::new(hello, &offer, &channel.binding()?);
     require(statement.identity.calendar().is_valid(), Denial::Malformed)?;
     require(keys.read().await.covers(&statement.identity, hello.major), Denial::NotDelegated)?;
-    channel.send(Ok(offer)).await?;
+    channel.offer(offer, cpu.rsa_key).await?;
     check_approval(&statement, &channel.receive::<Vec<u8>>(APPROVAL_TIME).await?)?;
 
     let _core = service.cores.acquire().await.map_err(|_| Denial::Unavailable)?;

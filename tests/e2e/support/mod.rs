@@ -11,6 +11,7 @@ mod replica;
 mod rig;
 mod sandbox;
 mod time;
+mod vendor;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,7 @@ pub use replica::Replica;
 pub use rig::{Answer, Rig, Tamper};
 pub use sandbox::Sandbox;
 pub use time::{DAY, MINUTE};
+pub use vendor::Vendor;
 
 pub static ORDINARY: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/ordinary"));
 pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| build("tests/programs/probe"));

@@ -2,6 +2,7 @@
 
 mod packages;
 mod reissue;
+mod tpm_options;
 
 use std::path::{Path, PathBuf};
 
@@ -13,8 +14,8 @@ use launch::request::{
     GetReport, GetServing, Provision, Report, Request, Rotate, Serving, StartOver, Trust,
 };
 use launch::{Config, Functions, Host};
+use protocol::Silicon;
 use protocol::enclave::Status;
-use tpm::Curve;
 
 use crate::error::{Error, Result};
 use crate::inspect;
@@ -23,7 +24,7 @@ use crate::ui::{self, Facts};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make a host's folder and its enrolment file, or install new enclaves in one
-    Init(Init),
+    Init(Box<Init>),
     /// Get this epoch's key from the manufacturer now
     Provision {
         #[command(flatten)]
@@ -83,12 +84,8 @@ pub struct Init {
     /// The TPM's device, or swtpm's socket
     #[arg(long, value_name = "PATH", default_value = tpm_device::DEFAULT_PATH)]
     tpm: PathBuf,
-    /// Use the TPM's P-384 endorsement key, not its P-256 one
-    #[arg(long)]
-    p384: bool,
-    /// That key's certificate, in PEM or DER, for the manufacturer to check
-    #[arg(long, value_name = "FILE")]
-    ek_certificate: Option<PathBuf>,
+    #[command(flatten)]
+    chip: tpm_options::Arguments,
     /// The address of the HTTP endpoint for functions, or "" for none
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
@@ -114,7 +111,7 @@ impl HostOption {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Init(arguments) => init(arguments),
+        Command::Init(arguments) => init(*arguments),
         Command::Provision { host, start_over: true } => host.after("Provisioning", StartOver),
         Command::Provision { host, start_over: false } => host.after("Provisioning", Provision),
         Command::Rotate { host, accept_clock } => {
@@ -162,20 +159,19 @@ fn init(arguments: Init) -> Result<()> {
     };
     let folder = Host { dir, config };
     ui::mention(folder.silicon());
-    let curve = if arguments.p384 { Curve::P384 } else { Curve::P256 };
-    let certificate =
-        arguments.ek_certificate.map(|path| ::manufacturer::read_certificate(&path)).transpose()?;
-    let enrolment = daemon::init(
-        folder.clone(),
-        &Published::load(&manufacturer)?,
-        &enclaves,
-        curve,
-        certificate.unwrap_or_default(),
-    )?;
+    let (published, options) = (Published::load(&manufacturer)?, arguments.chip.read()?);
+    let init = || daemon::init(folder.clone(), &published, &enclaves, options);
+    let enrolment = ui::progress("Setting up", init).map_err(tpm_options::advise)?;
+    if enrolment.endorsement_certificate.is_empty() && folder.silicon() == Silicon::Hardware {
+        ui::tell(
+            "note: the TPM holds no readable certificate of its P-256 or P-384 key, or of the RSA key at 0x81010001. Get one from its vendor, and give --ek-certificate",
+        );
+    }
     Facts::default()
         .with("cpu", enrolment.cpu)
         .with("cpusvn", enrolment.cpusvn)
         .with("isvsvn", enrolment.isvsvn)
+        .with("tpm_certificate", tpm_options::certified_key(&enrolment))
         .with("enrolment", folder.join(Host::ENROLMENT).display().to_string())
         .print()
 }

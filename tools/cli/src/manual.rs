@@ -64,6 +64,7 @@ manufacturer backup --dir master --recovery-key recovery.toml -o master.backup
 manufacturer delegate --dir master --provider provider.toml --firmware 1 --epochs 30 --recovery-key transport.toml -o grant
 manufacturer restore grant --recovery-key transport.toml --dir server
 manufacturer make-cpu --dir master -o fuses.toml
+manufacturer check-tpm ek.crt --roots tpm-roots.pem --intermediates tpm-intermediates.pem
 manufacturer enrol enrolments --dir master --roots tpm-roots.pem
 manufacturer firmware 1 --like enrolment.toml --dir master
 manufacturer firmware 1 --retire --dir master

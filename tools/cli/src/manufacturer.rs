@@ -1,5 +1,6 @@
 //! `bellerophon manufacturer`.
 
+mod check_tpm;
 mod enclaves;
 mod errors;
 mod keys;
@@ -28,6 +29,8 @@ pub enum Command {
     MakeCpu(machines::MakeCpu),
     /// Enrol machines: all of them, or none
     Enrol(machines::Enrol),
+    /// Say whether a vendor vouches for a TPM's certificate, or why none does
+    CheckTpm(check_tpm::Arguments),
     /// Give a firmware its level, or retire a level
     Firmware(machines::Level),
     /// Issue no more keys to a CPU
@@ -55,6 +58,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Restore(arguments) => arguments.run(),
         Command::MakeCpu(arguments) => arguments.run(),
         Command::Enrol(arguments) => arguments.run(),
+        Command::CheckTpm(arguments) => arguments.run(),
         Command::Firmware(arguments) => arguments.run(),
         Command::Revoke(arguments) => arguments.run(),
         Command::Vouch(arguments) => arguments.run(),

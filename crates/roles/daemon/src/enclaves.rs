@@ -13,6 +13,7 @@ use protocol::{CpuId, Manufacturer, Refusal, Silicon, Timestamp};
 use serde::de::DeserializeOwned;
 use sgx_isa::AttributesFlags;
 
+use crate::chip::Chip;
 use crate::{Carrier, Error, Result, Service, folder};
 
 /// The enclaves that read the keystore, and stay loaded.
@@ -48,7 +49,8 @@ impl Reader {
 impl Enclaves {
     pub fn new(host: Host, manufacturer: Manufacturer, clock: Arc<dyn Clock>) -> Result<Self> {
         let _lock = lock(&host)?;
-        let (cpu, carrier) = (host.cpu()?, Carrier::new(&host).into());
+        let (cpu, carrier, chip) = (host.cpu()?, Arc::new(Carrier::new(&host)), Chip::of(&host)?);
+        carrier.with_tpm(|tpm| chip.apply(tpm));
         let (cpu_id, readers) = Default::default();
         Ok(Self { host, manufacturer, clock, cpu, carrier, cpu_id, readers, _lock })
     }

@@ -35,6 +35,12 @@ pub enum Error {
     ClockJump(#[from] Jump),
     #[error("{0}")]
     Tpm(String),
+    #[error("the TPM's {} password is missing or wrong", format!("{:?}", .0).to_lowercase())]
+    TpmPassword(tpm_device::Hierarchy),
+    #[error(
+        "that certificate is not of this TPM's endorsement key, on P-256 or P-384, nor of an RSA-2048 one at its handle 0x81010001"
+    )]
+    OtherCertificate,
 
     #[error("cannot lock {}: its daemon, or another command, is using it", .0.display())]
     Locked(PathBuf),
@@ -182,7 +188,8 @@ impl Coded for Error {
             Self::StoredAtRisk { first, .. } => first.code(),
             Self::ServerAhead { .. } => Code::ClockMismatch,
             Self::ClockJump(_) => Code::ClockJump,
-            Self::Tpm(_) => Code::Tpm,
+            Self::Tpm(_) | Self::TpmPassword(_) => Code::Tpm,
+            Self::OtherCertificate => Code::WrongKind,
             Self::Locked(_) => Code::Busy,
             Self::NeedsFuses => Code::NeedsFuses,
             Self::EmulatedCpu | Self::TestClock => Code::WrongSilicon,

@@ -11,8 +11,8 @@ use image::stored::FUNCTION_PREFIX;
 use launch::Host;
 use protocol::Manufacturer;
 use protocol::enclave::{Description, Request};
-use tpm::{Curve, EndorsementKey};
 
+use crate::chip::{Chip, TpmOptions};
 use crate::enclaves::{Enclaves, check_silicon};
 use crate::{Error, Result, folder};
 
@@ -23,8 +23,7 @@ pub fn init(
     host: Host,
     published: &Published,
     signed: &Path,
-    curve: Curve,
-    endorsement_certificate: Vec<u8>,
+    options: TpmOptions,
 ) -> Result<Enrolment> {
     let manufacturer = &published.manufacturer;
     check_silicon(&host, manufacturer.silicon, &SystemClock)?;
@@ -35,8 +34,10 @@ pub fn init(
     let host = &enclaves.host;
     disk::create_dir(&host.join(Host::ENCLAVES), Access::Public)?;
     disk::create_dir(&host.join(Host::PACKAGES), Access::Public)?;
-    let endorsement_key = enclaves.carrier.with_tpm(|tpm| EndorsementKey::read(tpm, curve));
-    let endorsement_key = endorsement_key.map_err(Error::tpm)?.to_bytes();
+    let (mut chip, earlier) = (Chip::of(host)?, Enrolment::load(&host.join(Host::ENROLMENT)).ok());
+    let (endorsement_key, endorsement_certificate) =
+        enclaves.carrier.with_tpm(|tpm| chip.identify(tpm, options, earlier))?;
+    chip.store(host)?;
     for (name, image) in images {
         let path = host.join(Host::ENCLAVES).join(name);
         disk::write(&path, Access::Public, |out| out.write_all(&image))?;
@@ -46,7 +47,7 @@ pub fn init(
         cpu,
         cpusvn: svn.cpu,
         isvsvn: svn.enclave,
-        endorsement_key,
+        endorsement_key: endorsement_key.to_bytes(),
         endorsement_certificate,
         sealed_verifier: enclaves.ask_provisioning(&Request::Enrol)?,
     };

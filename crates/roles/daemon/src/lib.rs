@@ -7,6 +7,7 @@
 
 mod answer;
 mod carrier;
+mod chip;
 mod enclaves;
 mod error;
 pub mod folder;
@@ -26,6 +27,7 @@ mod upkeep;
 
 pub use answer::ask;
 pub use carrier::{Carrier, connect, probe_server, probe_signer};
+pub use chip::TpmOptions;
 pub use error::{Error, Result};
 pub use init::init;
 pub use machine::Machine;

@@ -45,6 +45,8 @@ impl Host {
     pub const PACKAGES: &str = "packages";
     /// The last time that the machine had reason to believe.
     pub const CLOCK: &str = "clock.toml";
+    /// The TPM's passwords and template, if it has any.
+    pub const TPM: &str = "tpm.toml";
 
     /// Reads the settings in `dir`.
     pub fn open(dir: &Path) -> Result<Self> {

@@ -1,34 +1,28 @@
-//! Endorsement certificates: a TPM vendor's word that a key lies in one of its chips.
+//! Which TPMs a manufacturer takes for chips.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use certificates::{Certificate, Key, Untrusted, Vendors};
 use protocol::Timestamp;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
-use tpm::EndorsementKey;
-use webpki::{ALL_VERIFICATION_ALGS, EndEntityCert, KeyUsage};
+use tpm::{Curve, EndorsementKey, RsaKey};
 
 use crate::{Error, Result};
 
-/// tcg-kp-EKCertificate, 2.23.133.8.1.
-const EK_USAGE: &[u8] = &[0x67, 0x81, 0x05, 0x08, 0x01];
-
 /// The vendors that a manufacturer trusts.
-pub struct Roots {
-    anchors: Vec<TrustAnchor<'static>>,
-    intermediates: Vec<CertificateDer<'static>>,
-}
+pub struct Roots(Vendors);
 
-/// Why no vendor vouches for an enrolment file's TPM.
+/// Why no vendor vouches for a TPM.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's sentence says what it is")]
 pub enum Uncertified {
     #[error("it has no endorsement certificate")]
     NoCertificate,
-    #[error("its endorsement certificate is not from one of the roots ({0})")]
-    Untrusted(String),
+    #[error("its endorsement certificate is damaged")]
+    Damaged,
+    #[error("its endorsement certificate is not from one of the roots: {0}")]
+    Untrusted(#[from] Untrusted),
     #[error("its endorsement certificate is for another key")]
     OtherKey,
 }
@@ -36,59 +30,51 @@ pub enum Uncertified {
 impl Roots {
     /// Reads certificates in PEM or DER. Intermediates are trusted only through a root.
     pub fn read(roots: &[PathBuf], intermediates: &[PathBuf]) -> Result<Self> {
-        let mut anchors = Vec::new();
-        for path in roots {
-            for root in certificates(path)? {
-                let anchor = webpki::anchor_from_trusted_cert(&root)
-                    .map_err(|_| Error::NotACertificate(path.into()))?;
-                anchors.push(anchor.to_owned());
-            }
-        }
-        let intermediates =
-            intermediates.iter().map(|path| certificates(path)).collect::<Result<Vec<_>>>()?;
-        Ok(Self { anchors, intermediates: intermediates.concat() })
+        let read = |paths: &[PathBuf]| {
+            let files = paths.iter().map(|path| read_certificates(path));
+            files.collect::<Result<Vec<_>>>().map(|files| files.concat())
+        };
+        Ok(Self(Vendors::new(read(roots)?, read(intermediates)?)))
     }
 
-    /// Checks that one of the vendors certifies `key`.
+    /// The path from the first of `chain` to a root. The others may serve as intermediates.
+    pub fn path(
+        &self,
+        chain: &[Certificate],
+        now: Timestamp,
+    ) -> Result<Vec<Certificate>, Uncertified> {
+        let (first, own) = chain.split_first().ok_or(Uncertified::NoCertificate)?;
+        Ok(self.0.path(first, own, Duration::from_secs(now.0))?)
+    }
+
+    /// Checks that one of the vendors certifies `key`, or else an RSA key that must vouch for it.
     pub(crate) fn check(
         &self,
-        certificate: &[u8],
+        chain: &[u8],
         key: &EndorsementKey,
         now: Timestamp,
-    ) -> Result<(), Uncertified> {
-        if certificate.is_empty() {
+    ) -> Result<Option<RsaKey>, Uncertified> {
+        if chain.is_empty() {
             return Err(Uncertified::NoCertificate);
         }
-        let certificate = CertificateDer::from(certificate);
-        let untrusted = |error: webpki::Error| Uncertified::Untrusted(error.to_string());
-        let certificate = EndEntityCert::try_from(&certificate).map_err(untrusted)?;
-        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.0));
-        let usage = KeyUsage::required_if_present(EK_USAGE);
-        let Self { anchors, intermediates } = self;
-        certificate
-            .verify_for_usage(ALL_VERIFICATION_ALGS, anchors, intermediates, now, usage, None, None)
-            .map_err(untrusted)?;
-        // The point is the last field of a SubjectPublicKeyInfo.
-        let certified = certificate.subject_public_key_info().ends_with(&key.to_bytes());
-        certified.then_some(()).ok_or(Uncertified::OtherKey)
+        let path = self.path(&Certificate::all_in(chain).ok_or(Uncertified::Damaged)?, now)?;
+        match path.first().filter(|it| !it.is_authority()).and_then(Certificate::key) {
+            Some(Key::Curve(certified)) if certified == *key => Ok(None),
+            Some(Key::Rsa(certified)) if key.curve() == Curve::P256 => Ok(Some(certified)),
+            _ => Err(Uncertified::OtherKey),
+        }
     }
 }
 
 /// The DER of the first certificate in a file.
 pub fn read_certificate(path: &Path) -> Result<Vec<u8>> {
-    let first =
-        certificates(path)?.into_iter().next().filter(|der| EndEntityCert::try_from(der).is_ok());
-    first.map(|der| der.to_vec()).ok_or_else(|| Error::NotACertificate(path.into()))
+    Ok(read_certificates(path)?.iter().take(1).flat_map(Certificate::der).copied().collect())
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let bytes = disk::read(path, 1 << 20)?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    match CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>() {
-        Ok(pem) if !pem.is_empty() => Ok(pem),
-        _ if bytes.starts_with(b"\x30\x82") => Ok(vec![bytes.into()]),
-        _ => Err(Error::NotACertificate(path.into())),
-    }
+/// The certificates in a file of PEM or DER. There is at least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>> {
+    let all = Certificate::all_in(&disk::read(path, 1 << 20)?);
+    all.ok_or_else(|| Error::NotACertificate(path.into()))
 }
 
 #[cfg(test)]
@@ -102,7 +88,8 @@ mod tests {
     fn a_certificate_must_lead_to_a_root_be_in_date_and_name_this_key_as_a_tpm_s() {
         let key = EndorsementKey::from_bytes(&sample::enrolment().endorsement_key).unwrap();
         let (roots, genuine) = (sample::roots(), der("tpm.der"));
-        assert_eq!(roots.check(&genuine, &key, NOW), Ok(()));
+        assert_eq!(roots.check(&genuine, &key, NOW), Ok(None));
+        assert_eq!(roots.check(&genuine[1..], &key, NOW), Err(Uncertified::Damaged));
         assert_eq!(roots.check(&[], &key, NOW), Err(Uncertified::NoCertificate));
         let other = EndorsementKey::P256(p256::SecretKey::generate().public_key());
         assert_eq!(roots.check(&genuine, &other, NOW), Err(Uncertified::OtherKey));
@@ -112,12 +99,23 @@ mod tests {
         for checked in [
             Roots::read(&other_vendor, &chain).unwrap().check(&genuine, &key, NOW),
             roots.check(&der("web-server.der"), &key, NOW),
-            roots.check(&genuine[1..], &key, NOW),
             roots.check(&genuine, &key, Timestamp(NOW.0 / 2)),
             roots.check(&genuine, &key, Timestamp(NOW.0 * 4)),
         ] {
             assert!(matches!(checked, Err(Uncertified::Untrusted(_))), "{checked:?}");
         }
+    }
+
+    #[test]
+    fn a_chip_may_bring_its_intermediates_and_an_authority_s_key_is_no_chip_s() {
+        let key = EndorsementKey::from_bytes(&sample::enrolment().endorsement_key).unwrap();
+        let roots = Roots::read(&[certificate("root.pem")], &[]).unwrap();
+        let authority = der("intermediate.pem");
+        assert_eq!(roots.check(&[der("tpm.der"), authority.clone()].concat(), &key, NOW), Ok(None));
+        let Some(Key::Curve(its)) = Certificate::all_in(&authority).unwrap()[0].key() else {
+            panic!("it is on P-256");
+        };
+        assert_eq!(roots.check(&authority, &its, NOW), Err(Uncertified::OtherKey));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use documents::{Document, Enrolment};
 use protocol::enclave::Description;
 use protocol::scram::Verifier;
 use protocol::{Silicon, Timestamp, enrolment};
-use tpm::EndorsementKey;
+use tpm::{EndorsementKey, RsaKey};
 
 use crate::{Error, Folder, Keys, Result, Roots};
 
@@ -14,6 +14,7 @@ use crate::{Error, Folder, Keys, Result, Roots};
 pub struct Enrolled {
     pub(crate) machine: Description,
     pub(crate) endorsement_key: EndorsementKey,
+    pub(crate) rsa_key: Option<RsaKey>,
     pub(crate) verifier: Verifier,
 }
 
@@ -37,22 +38,21 @@ impl Enrolled {
         let file = Enrolment::load(path)?;
         let endorsement_key = EndorsementKey::from_bytes(&file.endorsement_key)
             .map_err(|_| Error::DamagedEndorsementKey(path.into()))?;
-        if let TpmPolicy(Some(roots)) = policy {
-            roots
-                .check(&file.endorsement_certificate, &endorsement_key, now)
-                .map_err(|why| Error::UncertifiedTpm { path: path.into(), why })?;
-        }
+        let check = |it: &Roots| it.check(&file.endorsement_certificate, &endorsement_key, now);
+        let rsa_key = policy.0.map_or(Ok(None), check);
+        let rsa_key = rsa_key.map_err(|why| Error::UncertifiedTpm { path: path.into(), why })?;
         let (key, machine) = (keys.enrolment()?, Description { cpu: file.cpu, svn: file.svn() });
         enrolment::version(&file.sealed_verifier)
             .map_err(|why| Error::unreadable(path, why, Error::ForgedEnrolment))?;
         let verifier = enrolment::open(&key, &machine, &file.sealed_verifier)
             .ok_or_else(|| Error::ForgedEnrolment(path.into()))?;
-        Ok(Self { machine, endorsement_key, verifier })
+        Ok(Self { machine, endorsement_key, rsa_key, verifier })
     }
 
     /// Its CPU and firmware, its TPM, and what checks its SCRAM proof under that firmware.
-    pub fn into_parts(self) -> (Description, EndorsementKey, Verifier) {
-        (self.machine, self.endorsement_key, self.verifier)
+    /// `None` if only an RSA key is certified, without which the parts prove nothing of the TPM.
+    pub fn into_parts(self) -> Option<(Description, EndorsementKey, Verifier)> {
+        self.rsa_key.is_none().then_some((self.machine, self.endorsement_key, self.verifier))
     }
 }
 

@@ -46,7 +46,7 @@ mod settings;
 mod silicon;
 mod voucher;
 
-pub use certificate::{Roots, Uncertified, read_certificate};
+pub use certificate::{Roots, Uncertified, read_certificate, read_certificates};
 pub use credential::Credential;
 pub use enrol::{Enrolled, TpmPolicy};
 pub use error::{Error, Result};

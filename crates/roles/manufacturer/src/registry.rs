@@ -9,7 +9,7 @@ use protocol::{CpuId, Firmware, Manufacturer, PublicKey, Silicon, Svn, aead, wir
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{query, query_as};
-use tpm::EndorsementKey;
+use tpm::{EndorsementKey, RsaKey};
 use zeroize::Zeroizing;
 
 use crate::credential::Known;
@@ -57,6 +57,8 @@ pub struct CpuRecord {
     pub credential: Credential,
     /// The TPM that it was enrolled with.
     pub endorsement_key: EndorsementKey,
+    /// The certified key that must vouch for that one, if the vendor certifies only RSA.
+    pub rsa_key: Option<RsaKey>,
     /// Whether it is to get no more keys.
     pub revoked: bool,
     /// The firmware's level, and whether that is retired.
@@ -101,11 +103,11 @@ impl Registry {
         let (replace, mut count): (Replace, _) = (replace.into(), 0);
         let mut transaction = self.database.write().await?;
         for enrolled in machines {
-            let Enrolled { machine, endorsement_key, verifier } = enrolled?;
+            let Enrolled { machine, endorsement_key, rsa_key, verifier } = enrolled?;
             let (cpu, cpusvn, isvsvn) = columns(machine);
 
             // This locks the CPU's row, so no other enrolment comes between the steps below.
-            let tpm = hex::encode(endorsement_key.to_bytes());
+            let tpm = tpm_column(&endorsement_key, rsa_key.as_ref());
             let voucher = Entry::Tpm(&cpu).voucher(keys, &tpm)?;
             let pin = query(PIN).bind(&cpu).bind(tpm).bind(voucher).bind(i64::from(replace.tpm));
             if transaction.execute(pin).await? == 0 {
@@ -254,14 +256,13 @@ impl Registry {
             },
         };
         let Some(tpm) = trusted(Entry::Tpm(&cpu), tpm, tpm_voucher) else { return Ok(None) };
-        let tpm = hex::decode(tpm).ok().and_then(|bytes| EndorsementKey::from_bytes(&bytes).ok());
-        let Some((known, endorsement_key)) = known.zip(tpm) else {
+        let Some((known, (endorsement_key, rsa_key))) = known.zip(tpm_keys(&tpm)) else {
             tracing::error!(cpu, "this CPU's row is damaged, or is another manufacturer's");
             return Ok(None);
         };
         let level = level.and_then(|it| Some((Firmware(it.try_into().ok()?), retired.is_some())));
         let (credential, revoked) = (Credential(known), revoked != 0);
-        Ok(Some(CpuRecord { credential, endorsement_key, revoked, level }))
+        Ok(Some(CpuRecord { credential, endorsement_key, rsa_key, revoked, level }))
     }
 
     async fn find(&self, keys: &Keys, columns: (String, String, i64)) -> Result<Option<Row>> {
@@ -301,6 +302,21 @@ type Row = (Text, Text, Text, Text, Text, Text, i64, Option<i64>, Option<i64>);
 
 fn columns(Description { cpu, svn }: Description) -> (String, String, i64) {
     (cpu.to_string(), svn.cpu.to_string(), svn.enclave.into())
+}
+
+/// One column holds both keys, so one voucher covers both, and a server that would not have the
+/// RSA key vouch cannot read the row.
+fn tpm_column(key: &EndorsementKey, rsa_key: Option<&RsaKey>) -> String {
+    hex::encode([&key.to_bytes()[..], rsa_key.map_or(&[][..], RsaKey::as_bytes)].concat())
+}
+
+fn tpm_keys(column: &str) -> Option<(EndorsementKey, Option<RsaKey>)> {
+    let bytes = hex::decode(column).ok()?;
+    let (point, rsa_key) = match bytes.split_last_chunk::<{ RsaKey::BYTES }>() {
+        Some((point, modulus)) => (point, Some(RsaKey::from_bytes(modulus).ok()?)),
+        None => (&bytes[..], None),
+    };
+    Some((EndorsementKey::from_bytes(point).ok()?, rsa_key))
 }
 
 /// The context names the row, so a secret that is copied to another does not open there.

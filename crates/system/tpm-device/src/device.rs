@@ -8,15 +8,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tpm::Transport;
+use zeroize::Zeroizing;
 
-use crate::with_short_path;
+use crate::raw::HEADER_SIZE;
+use crate::{Particulars, vendor, with_short_path};
 
-const HEADER_SIZE: usize = 10;
 /// The size of the buffer in Linux's TPM driver, and in swtpm.
 const MAX_MESSAGE_SIZE: usize = 4096;
 const SOCKET_TIME: Duration = Duration::from_secs(15);
 /// A chip can take many seconds to make a key.
 const DEVICE_TIME: Duration = Duration::from_secs(60);
+/// As long as Linux allows.
+const RSA_TIME: Duration = Duration::from_secs(300);
 /// After a time-out, commands fail at once for this long. Or each retry, and each caller in the
 /// queue, would wait in turn.
 const REST: Duration = Duration::from_secs(5);
@@ -27,6 +30,8 @@ const REST: Duration = Duration::from_secs(5);
 /// connection at a time: a second `Device` waits until the first is dropped.
 #[derive(Debug)]
 pub struct Device {
+    /// What is filled into commands on their way.
+    pub particulars: Particulars,
     path: PathBuf,
     connection: Option<Connection>,
     timed_out: Option<Instant>,
@@ -41,7 +46,7 @@ enum Connection {
 impl Device {
     /// Names the TPM, which need not exist yet.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, connection: None, timed_out: None }
+        Self { particulars: Particulars::default(), path, connection: None, timed_out: None }
     }
 
     fn try_exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
@@ -53,9 +58,10 @@ impl Device {
             }
             // The driver takes no limit, and queues a command behind those of other programs.
             Connection::Chip(mut file) => {
-                let command = command.to_vec();
+                let limit = if vendor::makes_rsa_key(command) { RSA_TIME } else { DEVICE_TIME };
+                let command = Zeroizing::new(command.to_vec());
                 let call = move || Ok((converse(&mut file, &command)?, Connection::Chip(file)));
-                patience::within(DEVICE_TIME, call)?
+                patience::within(limit, call)?
             }
         };
         self.connection = Some(connection);
@@ -72,11 +78,14 @@ impl Transport for Device {
         if self.timed_out.is_some_and(|at| at.elapsed() < REST) {
             return Err(explain(&self.path, &ErrorKind::TimedOut.into()));
         }
-        self.try_exchange(command).map_err(|error| {
+        let filled = self.particulars.fill_in(command);
+        let reply = self.try_exchange(filled.as_ref().map_or(command, |it| &it.command));
+        let reply = reply.map_err(|error| {
             let error = patience::explain(error, SOCKET_TIME);
             self.timed_out = (error.kind() == ErrorKind::TimedOut).then(Instant::now);
             explain(&self.path, &error)
-        })
+        })?;
+        Ok(filled.and_then(|it| it.reply_as_asked(&reply)).unwrap_or(reply))
     }
 }
 

@@ -64,8 +64,8 @@ pub const ATTESTATION: Format = Format::new("local attestation", 1);
 pub const ENCLAVE_CALLS: Format = Format::new("enclave message", 1);
 /// Between a function's caller and the function enclave.
 pub const FUNCTION_CALLS: Format = Format::new("function call", 1);
-/// Between the provisioning enclave and the server.
-pub const PROVISIONING: Format = Format::new("provisioning message", 1);
+/// Between the provisioning enclave and the server. Only an offer with an RSA key is version 2.
+pub const PROVISIONING: Format = Format::new("provisioning message", 2);
 /// Between a host and its provider's signer.
 pub const APPROVAL: Format = Format::new("approval message", 1);
 /// Between the daemon and its callers. Version 2 gives each failure its code.

@@ -21,5 +21,5 @@ mod writer;
 
 pub use keys::Keys;
 pub use reader::Reader;
-pub use storage::{INDEXES, RECORD_SIZE, SealKey};
+pub use storage::{INDEXES, RECORD_SIZE, SealKey, TpmRelay};
 pub use writer::Writer;

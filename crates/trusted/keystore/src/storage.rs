@@ -58,7 +58,7 @@ struct Anchor {
 }
 
 /// Reaches the TPM through the host.
-struct TpmRelay<H>(H);
+pub struct TpmRelay<H>(pub H);
 
 impl SealKey {
     /// Wraps EGETKEY's result for the enclave's own versions, `svn`, to be wiped on drop.

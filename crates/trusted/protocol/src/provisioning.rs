@@ -25,8 +25,11 @@ use crate::{
     PublicKey, Svn, Target, Timestamp, wire,
 };
 
-/// How every message of the exchange is written.
-pub const WIRE: wire::Codec = wire::Codec(format::PROVISIONING);
+/// How every message of the exchange is written, but one.
+pub const WIRE: wire::Codec = WITH_RSA_KEY.at(format::Version(1));
+/// How an [`Offer`] is written when a [`tpm::RsaKey`] follows it, which must vouch for its
+/// endorsement key. An enclave that would not check that cannot read it.
+pub const WITH_RSA_KEY: wire::Codec = wire::Codec(format::PROVISIONING);
 /// An epoch that no server issues. Asking for it changes nothing, and its denial has the server's clock.
 pub const NEVER_ISSUED: Major = Major(u32::MAX);
 /// The exporter label of the `tls-exporter` channel binding (RFC 9266).

@@ -2,14 +2,13 @@
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tpm2_protocol::TpmMarshal;
 use tpm2_protocol::basic::{TpmBuffer, TpmHandle};
 use tpm2_protocol::data::{Tpm2bNonce, TpmAlgId, TpmCc, TpmRh, TpmSe, TpmaSession};
 use tpm2_protocol::data::{TpmsAuthCommand, TpmsAuthResponse};
 use tpm2_protocol::frame::{TpmFrame, TpmHashCommand, TpmStartAuthSessionCommand};
 use zeroize::Zeroizing;
 
-use crate::crypto::{self, Decryptor, Encryptor, Key};
+use crate::crypto::{self, Decryptor, Encryptor, Key, Salt};
 use crate::primary::{Primary, aes_cfb};
 use crate::wire::{self, Reply, Transport, buffer};
 use crate::{Auth, Error, Result};
@@ -38,22 +37,30 @@ enum State {
 impl<T: Transport> Channel<T> {
     /// Starts a session whose key only the TPM that holds `salt_key` can know. Flushes that key.
     pub fn start(mut tpm: T, salt_key: Primary) -> Result<Self> {
-        let started = Self::handshake(&mut tpm, &salt_key);
+        let started =
+            salt_key.salt().and_then(|salt| Self::handshake(&mut tpm, salt_key.handle, &salt));
         wire::flush(&mut tpm, salt_key.handle);
         let (handle, key, nonce_tpm) = started?;
         Ok(Self { tpm, handle, key, nonce_tpm, state: State::Unproven })
     }
 
+    /// The same with a key that stays in the TPM.
+    #[cfg(feature = "rsa")]
+    pub fn salted(mut tpm: T, salt_key: TpmHandle, salt: &Salt) -> Result<Self> {
+        let (handle, key, nonce_tpm) = Self::handshake(&mut tpm, salt_key, salt)?;
+        Ok(Self { tpm, handle, key, nonce_tpm, state: State::Unproven })
+    }
+
     fn handshake(
         tpm: &mut T,
-        salt_key: &Primary,
+        salt_key: TpmHandle,
+        (salt, encrypted): &Salt,
     ) -> Result<(TpmHandle, Zeroizing<[u8; 32]>, Tpm2bNonce)> {
-        let (salt, point) = salt_key.salt()?;
         let nonce = crypto::random()?;
         let command = TpmStartAuthSessionCommand {
-            handles: [salt_key.handle, wire::permanent(TpmRh::Null)],
+            handles: [salt_key, wire::permanent(TpmRh::Null)],
             nonce_caller: buffer(&nonce)?,
-            encrypted_salt: buffer(&wire::marshal(|writer| point.marshal(writer))?)?,
+            encrypted_salt: buffer(encrypted)?,
             session_type: TpmSe::Hmac,
             symmetric: aes_cfb(128),
             auth_hash: TpmAlgId::Sha256,
@@ -94,7 +101,7 @@ impl<T: Transport> Channel<T> {
             return Err(Error::Invalid("this TPM session has failed; open a new one"));
         }
         let key = Key::new(&*self.key, auth.expose());
-        Ok(Call { channel: self, key, nonce: crypto::random()? })
+        Ok(Call { channel: self, key, nonce: crypto::random()?, password: None })
     }
 
     fn flush(&mut self) {
@@ -120,9 +127,16 @@ pub(crate) struct Call<'a, T: Transport> {
     channel: &'a mut Channel<T>,
     key: Key,
     nonce: [u8; 32],
+    password: Option<TpmsAuthCommand>,
 }
 
 impl<T: Transport> Call<'_, T> {
+    /// Leaves a hierarchy's authorisation to a password, which the host fills in if there is one.
+    /// The session still covers the command and its reply.
+    pub fn after_password(self) -> Self {
+        Self { password: Some(wire::empty_password()), ..self }
+    }
+
     /// Encrypts the first parameter of the command, which then needs [`SECRET_COMMAND`].
     pub fn encrypt<const N: usize>(&self, secret: &[u8]) -> Result<TpmBuffer<N>> {
         let cipher: Encryptor = self.key.cipher(&self.nonce, &self.channel.nonce_tpm)?;
@@ -167,7 +181,8 @@ impl<T: Transport> Call<'_, T> {
             session_attributes: attributes,
             hmac: buffer(&hmac)?,
         };
-        let mut reply = wire::call(&mut self.channel.tpm, command, &[auth])?;
+        let sessions = Vec::from_iter(self.password.iter().cloned().chain([auth]));
+        let mut reply = wire::call(&mut self.channel.tpm, command, &sessions)?;
         self.channel.nonce_tpm = self.verify(command.cc(), &reply).inspect_err(|_| {
             reply.handle.into_iter().for_each(|loaded| wire::flush(&mut self.channel.tpm, loaded));
         })?;
@@ -181,6 +196,9 @@ impl<T: Transport> Call<'_, T> {
     /// Checks a reply's HMAC, which our nonce ties to this command. Returns the TPM's new nonce.
     fn verify(&self, command: TpmCc, reply: &Reply) -> Result<Tpm2bNonce> {
         let mut rest = reply.auth.as_slice();
+        if self.password.is_some() {
+            wire::take::<TpmsAuthResponse>(&mut rest)?;
+        }
         let TpmsAuthResponse { nonce, session_attributes, hmac } = wire::take(&mut rest)?;
         let (success, code) = ([0; 4], command.value().to_be_bytes());
         let hash = Sha256::digest([&success, &code, reply.parameters.as_slice()].concat());

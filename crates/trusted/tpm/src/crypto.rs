@@ -5,10 +5,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use p256::elliptic_curve::sec1::{FromSec1Point, ModulusSize, ToSec1Point};
 use p256::elliptic_curve::{CurveArithmetic, Generate, PublicKey, ecdh::EphemeralSecret};
 use sha2::{Digest, Sha256};
+use tpm2_protocol::TpmMarshal;
 use tpm2_protocol::data::TpmsEccPoint;
 use zeroize::Zeroizing;
 
-use crate::wire::buffer;
+use crate::wire::{buffer, marshal};
 use crate::{Error, Result};
 
 /// An HMAC-SHA-256 key, padded with zeros to one block as HMAC itself would pad it.
@@ -43,12 +44,14 @@ impl Key {
     }
 }
 
+/// A session's salt, and the form in which only the TPM can read it.
+pub(crate) type Salt = (Key, Vec<u8>);
 pub(crate) type Encryptor = cfb_mode::Encryptor<Aes128>;
 pub(crate) type Decryptor = cfb_mode::Decryptor<Aes128>;
 
 /// Makes a salt, and the point from which only the key at `point` (SEC1) can derive it again.
 /// `D` is that key's name hash (Part 1, "ECDH" and "KDFe for ECDH").
-pub(crate) fn salt<C, D: Digest>(point: &[u8]) -> Result<(Key, TpmsEccPoint)>
+pub(crate) fn salt<C, D: Digest>(point: &[u8]) -> Result<Salt>
 where
     C: CurveArithmetic<FieldBytesSize: ModulusSize, AffinePoint: FromSec1Point<C> + ToSec1Point<C>>,
 {
@@ -62,7 +65,7 @@ where
         .chain_update(&*ours.x)
         .chain_update(&*theirs.x)
         .finalize();
-    Ok((Key::new(&Zeroizing::new(salt), &[]), ours))
+    Ok((Key::new(&Zeroizing::new(salt), &[]), marshal(|writer| ours.marshal(writer))?))
 }
 
 fn coordinates<C>(key: &PublicKey<C>) -> Result<TpmsEccPoint>

@@ -68,7 +68,8 @@ impl EndorsementKey {
         template.accept(tpm, reply)
     }
 
-    fn curve(&self) -> Curve {
+    /// The curve that it is on.
+    pub fn curve(&self) -> Curve {
         match self {
             Self::P256(_) => Curve::P256,
             Self::P384(_) => Curve::P384,

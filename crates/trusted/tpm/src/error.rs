@@ -53,10 +53,10 @@ fn explain(command: TpmCc, code: u32) -> String {
     };
     let advice = match (rc, command) {
         (Rc::BadAuth, TpmCc::CreatePrimary) => {
-            "its endorsement password must be empty; if it is, the session was lost or tampered with"
+            "its endorsement password must be empty or given; if it is, the session was lost or tampered with"
         }
         (Rc::BadAuth, TpmCc::NvDefineSpace | TpmCc::NvUndefineSpace) => {
-            "its owner password must be empty; if it is, try again"
+            "its owner password must be empty or given; if it is, try again"
         }
         (Rc::BadAuth | Rc::ReferenceS0 | Rc::ReferenceH0, _) => "the session was lost; try again",
         (Rc::Curve | Rc::Hash, _) => "it lacks this curve; enrol with the other one",

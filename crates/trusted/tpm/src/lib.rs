@@ -24,11 +24,15 @@ mod endorsement;
 mod error;
 mod index;
 mod primary;
+mod rsa_key;
 mod session;
 mod wire;
 
 pub use endorsement::{Curve, EndorsementKey};
 pub use error::{Error, Result};
 pub use index::{Auth, Index, remove};
+#[doc(hidden)]
+pub use primary::POLICY_A;
+pub use rsa_key::RsaKey;
 pub use session::Session;
 pub use wire::Transport;

@@ -7,12 +7,12 @@ use tpm2_protocol::data::{TpmsEccPoint, TpmtPublic, TpmtSymDefObject, TpmuPublic
 use tpm2_protocol::data::{TpmuPublicParms, TpmuSymKeyBits, TpmuSymMode};
 use tpm2_protocol::frame::TpmCreatePrimaryCommand;
 
-use crate::crypto::{self, Key};
+use crate::crypto::{self, Salt};
 use crate::wire::{self, Reply, Transport, buffer};
 use crate::{Curve, Error, Result};
 
 /// PolicyA (SHA-256) and PolicyB (SHA-384) of the TCG EK Credential Profile.
-const POLICY_A: &[u8; 32] = b"\x83\x71\x97\x67\x44\x84\xb3\xf8\x1a\x90\xcc\x8d\x46\xa5\xd7\x24\
+pub const POLICY_A: &[u8; 32] = b"\x83\x71\x97\x67\x44\x84\xb3\xf8\x1a\x90\xcc\x8d\x46\xa5\xd7\x24\
                               \xfd\x52\xd7\x6e\x06\x52\x0b\x64\xf2\xa1\xda\x1b\x33\x14\x69\xaa";
 const POLICY_B: &[u8; 48] = b"\xb2\x6e\x7d\x28\xd1\x1a\x50\xbc\x53\xd8\x82\xbc\xf5\xfd\x3a\x1a\
                               \x07\x41\x48\xbb\x35\xd3\xb4\xe4\xcb\x1c\x0a\xd9\xbd\xe4\x19\xca\
@@ -27,7 +27,7 @@ pub(crate) struct Primary {
 }
 
 impl Primary {
-    pub fn salt(&self) -> Result<(Key, TpmsEccPoint)> {
+    pub fn salt(&self) -> Result<Salt> {
         match self.curve {
             Curve::P256 => crypto::salt::<p256::NistP256, Sha256>(&self.point),
             Curve::P384 => crypto::salt::<p384::NistP384, Sha384>(&self.point),

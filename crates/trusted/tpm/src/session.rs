@@ -72,7 +72,7 @@ impl<T: Transport> Session<T> {
 
     fn define(&mut self, index: Index, auth: &Auth) -> Result<()> {
         let owner = wire::permanent(TpmRh::Owner);
-        let call = self.0.begin(&Auth::empty())?;
+        let call = self.0.begin(&Auth::empty())?.after_password();
         let command = TpmNvDefineSpaceCommand {
             handles: [owner],
             auth: call.encrypt(auth.expose())?,

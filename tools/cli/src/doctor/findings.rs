@@ -187,14 +187,14 @@ fn tpm(machine: &Machine) -> Verdict {
     let limits = format!(
         "{index_bytes} bytes in an index, {transfer_bytes} in one transfer, {sessions} sessions"
     );
-    if has_password {
-        let remedy = "Empty both, with `tpm2_changeauth -c o` and `-c e`.";
-        problem("the TPM has an owner or endorsement password", remedy)
-    } else if index_bytes.min(transfer_bytes) < record || sessions < TPM_SESSIONS {
+    if index_bytes.min(transfer_bytes) < record || sessions < TPM_SESSIONS {
         problem(
             limits,
             &format!("Use a TPM that takes {record} bytes and {TPM_SESSIONS} sessions."),
         )
+    } else if has_password && !tpm.is_described {
+        let remedy = "Give it to `host init`, with --owner-password or --endorsement-password.";
+        warning("the TPM has an owner or endorsement password", remedy)
     } else {
         ok(limits)
     }

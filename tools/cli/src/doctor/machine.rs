@@ -75,6 +75,9 @@ pub struct Tpm {
     pub access: Access,
     pub limits: Option<Limits>,
     pub error: Option<String>,
+    /// Whether the host has a `tpm.toml`, in which `host init` keeps any passwords.
+    #[serde(default)]
+    pub is_described: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,7 +192,8 @@ impl Tpm {
             None => Limits::read(&mut Device::new(path.clone())).map_err(|error| error.to_string()),
         });
         let error = limits.clone().and_then(Result::err);
-        Self { path, access, limits: limits.and_then(Result::ok), error }
+        let is_described = host.is_some_and(|host| host.join(Host::TPM).exists());
+        Self { path, access, limits: limits.and_then(Result::ok), error, is_described }
     }
 }
 

@@ -15,7 +15,7 @@ impl From<::manufacturer::Error> for Error {
                 ". On a new or cleared TPM, use `bellerophon manufacturer restore` into a new folder"
             }
             UncertifiedTpm { why: Uncertified::NoCertificate, .. } => {
-                "; give one to `host init --ek-certificate`. Nothing was enrolled"
+                "; the chip holds none, so give its vendor's to `host init --ek-certificate`. Nothing was enrolled"
             }
             UncertifiedTpm { .. } | ForgedEnrolment(_) => ". Nothing was enrolled",
             OtherTpm(_) => "; if that one is destroyed, use --replace-tpm. Nothing was enrolled",

@@ -76,7 +76,10 @@ impl Sandbox {
         let option = |flag: &str, name: &str| {
             self.copy_in(certificates, name).map(|()| format!(" {flag} {name}"))
         };
-        let devices = option("--ek-certificate", "ek.crt")? + if p384 { " --p384" } else { "" };
+        let mut devices = String::from(if p384 { " --p384" } else { "" });
+        if certificates.join("ek.crt").exists() {
+            devices += &option("--ek-certificate", "ek.crt")?;
+        }
         let mut trust = option("--roots", "roots.pem")?;
         if certificates.join("intermediates.pem").exists() {
             trust += &option("--intermediates", "intermediates.pem")?;

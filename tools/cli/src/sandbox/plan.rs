@@ -33,14 +33,14 @@ pub struct Options {
     /// How many replicas of the server [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
     pub replicas: Option<u32>,
-    /// Make this computer's own CPU and TPM the one machine. DIR has the TPM's
-    /// ek.crt, its vendor's roots.pem, and any intermediates.pem
+    /// Make this computer's own CPU and TPM the one machine. DIR has its vendor's
+    /// roots.pem, any intermediates.pem, and an ek.crt if the chip holds none
     #[arg(long, value_name = "DIR", conflicts_with_all = ["machines", "balancers"], requires = "destroy_keys")]
     pub hardware: Option<PathBuf>,
     /// Agree that this destroys the keys of any host that uses that TPM
     #[arg(long, requires = "hardware")]
     pub destroy_keys: bool,
-    /// That certificate is of the P-384 endorsement key
+    /// Use the TPM's P-384 endorsement key
     #[arg(long, requires = "hardware")]
     pub p384: bool,
 }

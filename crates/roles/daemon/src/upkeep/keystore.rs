@@ -6,7 +6,9 @@ use launch::Host;
 use protocol::enclave::{File, Request, Status};
 use protocol::provisioning::{Denial, NEVER_ISSUED};
 use protocol::{Major, Refusal, Timestamp};
+use tpm_device::vendor;
 
+use crate::chip::Chip;
 use crate::enclaves::{Enclaves, Reader};
 use crate::{Error, Result, folder};
 
@@ -48,6 +50,10 @@ impl Keystore for Enclaves {
     }
 
     fn fetch(&self, server: &str, major: Major, latest: Timestamp) -> Result<Status> {
+        // Clearing a TPM removes the key, and making it again may outlast a server's patience.
+        if Chip::of(&self.host)?.rsa {
+            self.carrier.with_tpm(vendor::keep_rsa_key).map_err(Error::tpm)?;
+        }
         folder::with_room(&self.host, || {
             let status = ask(self, server, major, latest)?;
             let (card, path) =

@@ -33,7 +33,7 @@ impl Fixture {
     async fn enrol(&self, cpus: &[u8], tpm: &EndorsementKey, change: TpmChange) -> Result<u64> {
         let enrolled = cpus.iter().map(|&number| {
             let (machine, endorsement_key) = (machine(number), tpm.clone());
-            Ok(Enrolled { machine, endorsement_key, verifier: verifier(number) })
+            Ok(Enrolled { machine, endorsement_key, rsa_key: None, verifier: verifier(number) })
         });
         self.registry.enrol(&self.keys, enrolled, change).await
     }
@@ -69,7 +69,7 @@ fn new_tpm() -> EndorsementKey {
 
 fn sample_machine(keys: &Keys) -> (Description, EndorsementKey, Verifier) {
     let path = sample::path("machine-1/enrolment.toml");
-    Enrolled::read(&path, keys, TpmPolicy(None), sample::NOW).unwrap().into_parts()
+    Enrolled::read(&path, keys, TpmPolicy(None), sample::NOW).unwrap().into_parts().unwrap()
 }
 
 #[tokio::test]
@@ -136,7 +136,8 @@ async fn a_verifier_changes_only_on_purpose() {
     it.enrol(&[1], &tpm, TpmChange::Refuse).await.unwrap();
     let enrol = async |replace: Replace| {
         let (machine, endorsement_key) = (machine(1), tpm.clone());
-        let other: Result<_> = Ok(Enrolled { machine, endorsement_key, verifier: verifier(9) });
+        let other: Result<_> =
+            Ok(Enrolled { machine, endorsement_key, rsa_key: None, verifier: verifier(9) });
         it.registry.enrol(&it.keys, [other].into_iter(), replace).await
     };
     assert!(matches!(enrol(TpmChange::Allow.into()).await, Err(Error::OtherVerifier(_))));
@@ -182,7 +183,8 @@ async fn a_root_key_waits_for_enrolment_and_then_overrules_the_file() {
     it.registry.record_root_key(&it.keys, machine.cpu, &fuses.root_provisioning_key).await.unwrap();
     assert!(it.find(machine).await.is_none());
 
-    let false_file: Result<_> = Ok(Enrolled { machine, endorsement_key, verifier: verifier(9) });
+    let false_file: Result<_> =
+        Ok(Enrolled { machine, endorsement_key, rsa_key: None, verifier: verifier(9) });
     it.registry.enrol(&it.keys, [false_file].into_iter(), TpmChange::Refuse).await.unwrap();
     assert!(it.accepts(machine, &genuine).await);
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod keys;
+mod rsa;
 mod slots;
 mod storage;
 mod tampering;
