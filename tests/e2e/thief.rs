@@ -5,7 +5,7 @@ use bls12_381_plus::{G1Affine, G2Affine, G2Projective, Scalar, pairing};
 use documents::{Document, Enrolment};
 use encryptor::Package;
 use hibe::Slot;
-use protocol::authenticator::{Body, Header};
+use protocol::authenticator::Header;
 use protocol::{Identity, Major, Manufacturer, Timestamp, aead, wire};
 use serde::Deserialize;
 use sha2::{Digest, Sha512};
@@ -22,6 +22,8 @@ struct Node {
 
 type Tree = ([u8; 32], Vec<Slot>, u8, u32, Vec<Node>);
 type Keys = (Manufacturer, Identity, Timestamp, Vec<(Major, Tree)>);
+/// κ, the measurement and the purpose, then the policy.
+type Body = ([[u8; 32]; 3], ([u8; 32], u16, u16, u64, u64, u32));
 type Record = ([u8; 32], [u8; 16]);
 
 /// Every HIBE key in any of `files`, under any record anywhere in the TPM's memory.
