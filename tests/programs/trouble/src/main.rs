@@ -13,7 +13,13 @@ fn main() -> io::Result<()> {
         "exit" => process::exit(42),
         "heap" => println!("{}", black_box(vec![1u8; 8 << 20]).len()),
         "threads" => {
-            let parked = || thread::Builder::new().spawn(|| (0..).for_each(|_| thread::park()));
+            let parked = || {
+                thread::Builder::new().spawn(|| {
+                    loop {
+                        thread::park()
+                    }
+                })
+            };
             println!("{}", (0..5).map_while(|_| parked().ok()).count());
         }
         "recurse" => println!("{}", descend(0)),
