@@ -87,6 +87,11 @@ impl Certificate {
         (!all.is_empty()).then_some(all)
     }
 
+    /// The joined DER that [`Self::all_in`] reads.
+    pub fn join(chain: &[Self]) -> Vec<u8> {
+        chain.iter().flat_map(Self::der).copied().collect()
+    }
+
     /// Its bytes.
     pub fn der(&self) -> &[u8] {
         &self.der

@@ -154,10 +154,12 @@ impl Chip {
             true => Key::Rsa(vendor::keep_rsa_key(tpm).map_err(Error::tpm)?),
             false => Key::Curve(key.clone()),
         };
+        if held != certified {
+            return Ok(None);
+        }
         let own = vendor::chain(tpm).map_err(Error::tpm)?;
         chain.extend(Certificate::all_in(&own).unwrap_or_default());
-        let joined = chain.iter().flat_map(Certificate::der).copied().collect();
-        Ok((held == certified).then_some((key, joined)))
+        Ok(Some((key, Certificate::join(&chain))))
     }
 }
 

@@ -9,11 +9,10 @@ use encryptor::{Encrypted, Extras, Options};
 use image::{Claims, SignedImage};
 use protocol::authenticator::Body;
 use protocol::{Silicon, wire};
-use sealed::head;
 use sgx_isa::Sigstruct;
 
 use crate::program::Destination;
-use crate::recipient::fleet;
+use crate::recipient::{fleet, head};
 use crate::{Developer, Error, Packed, Program, Recipient, Result, Scheme};
 
 impl Developer {
@@ -60,12 +59,7 @@ impl Developer {
                 let extras = Extras { entries: &entries, recipe, ..extras };
                 encryptor::encrypt_with(&program.layout, &options, extras)
             })?;
-        let head = |signed: &Sigstruct| {
-            let (body, mut head) = (Body::new(&key, signed, purpose), Vec::new());
-            let all = recipients.iter().map(|recipient| recipient.authenticator(id, &body));
-            head::write_all(&mut head, &all.collect::<Result<Vec<_>>>()?)?;
-            Ok(head)
-        };
+        let head = |signed: &Sigstruct| head(recipients, id, &Body::new(&key, signed, purpose));
         let mrenclave =
             self.sign_and_write(path.as_ref(), self.signer.draft(image, claims)?, head)?;
         Ok(Packed { header: first.header(id), mrenclave })

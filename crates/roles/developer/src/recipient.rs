@@ -141,6 +141,14 @@ pub(crate) fn fleet(recipients: &[Recipient]) -> Result<&Recipient> {
     first.filter(is_shared).ok_or(Error::NotAFleet)
 }
 
+/// The start of a file for all of `recipients`: an authenticator of `body` for each.
+pub(crate) fn head(recipients: &[Recipient], id: Bytes<32>, body: &Body) -> Result<Vec<u8>> {
+    let all = recipients.iter().map(|recipient| recipient.authenticator(id, body));
+    let mut head = Vec::new();
+    sealed::head::write_all(&mut head, &all.collect::<Result<Vec<_>>>()?)?;
+    Ok(head)
+}
+
 impl Terms {
     /// For the card's own machine or pool, with nothing pinned.
     pub fn until(expires: Timestamp) -> Self {

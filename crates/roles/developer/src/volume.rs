@@ -8,11 +8,10 @@ use disk::{Access, Replacement};
 use encryptor::{VolumeContents, VolumeFailure};
 use protocol::Bytes;
 use sealed::app::{AppId, VersionKey};
-use sealed::head;
 use sealed::volume::Label;
 use unlock::PayloadKey;
 
-use crate::recipient::fleet;
+use crate::recipient::{fleet, head};
 use crate::{AppKey, Header, Recipient, Result, random};
 
 /// A folder that has been listed, and what its volume is to say of itself.
@@ -80,9 +79,7 @@ impl AppKey {
         app.min_version = volume.min_version;
         let (id, key, label) = (Bytes(random()), PayloadKey::new(random()), volume.label());
         let body = app.body(&key, label.purpose(AppId(app.id.0)));
-        let all = recipients.iter().map(|recipient| recipient.authenticator(id, &body));
-        let mut start = Vec::new();
-        head::write_all(&mut start, &all.collect::<Result<Vec<_>>>()?)?;
+        let start = head(recipients, id, &body)?;
         let version = self.version_key(first, volume.min_version);
         volume.write(path.as_ref(), &start, &label, &key, &version).map(|()| first.header(id))
     }

@@ -68,7 +68,7 @@ impl Roots {
 
 /// The DER of the first certificate in a file.
 pub fn read_certificate(path: &Path) -> Result<Vec<u8>> {
-    Ok(read_certificates(path)?.iter().take(1).flat_map(Certificate::der).copied().collect())
+    Ok(read_certificates(path)?[0].der().into())
 }
 
 /// The certificates in a file of PEM or DER. There is at least one.

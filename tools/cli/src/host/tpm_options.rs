@@ -34,8 +34,7 @@ impl Arguments {
         let mut options = TpmOptions::default();
         options.curve = self.p384.then_some(Curve::P384);
         if let Some(path) = self.ek_certificate {
-            let chain = ::manufacturer::read_certificates(&path)?;
-            options.certificate = chain.iter().flat_map(Certificate::der).copied().collect();
+            options.certificate = Certificate::join(&::manufacturer::read_certificates(&path)?);
         }
         options.owner_password = self.owner_password.as_deref().map(password).transpose()?;
         options.endorsement_password =
