@@ -78,3 +78,11 @@ fn no_enclave_of_ours_has_an_instruction_that_faults_on_hardware() {
     }
     assert_eq!(found(&fs::read(&*PROBE).unwrap()), ["SYSCALL"]);
 }
+
+/// Such a path would make each builder's MRENCLAVE another.
+#[test]
+fn no_enclave_has_a_path_of_cargo_s_registries() {
+    for (name, elf) in images::ARCHITECTURAL.into_iter().chain([("function", images::FUNCTION)]) {
+        assert!(!contains(elf, b"/registry/src/"), "{name}");
+    }
+}

@@ -21,6 +21,17 @@ pub struct Built {
     pub sources: Vec<PathBuf>,
 }
 
+/// Flags that keep cargo's registries and these `folders` out of a build, by giving each a fixed name.
+pub(crate) fn path_mappings(folders: &[(&Path, &str)]) -> Vec<String> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
+    let registries = home.join("registry/src").read_dir().into_iter().flatten().flatten();
+    let mut registries = Vec::from_iter(registries.map(|entry| entry.path()));
+    registries.sort();
+    let all = registries.iter().map(|it| (it.as_path(), "/crates")).chain(folders.iter().copied());
+    all.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())).collect()
+}
+
 impl Toolchain {
     /// Builds the programs of `folder`, which lies in `checkout`.
     ///
@@ -43,16 +54,8 @@ impl Toolchain {
         }
         fs::create_dir_all(target).and_then(|()| fs::write(stamp, ours))?;
 
-        let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-        let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
-        let registries = home.join("registry/src").read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<_> = registries.map(|entry| (entry.path(), "/crates")).collect();
-        names.sort();
-        names.extend([(alias.clone(), "/bellerophon"), (target.into(), "/target")]);
-        let flags =
-            names.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
-
-        let mut build = self.cargo_with("build", &checkout.join(folder), flags.collect());
+        let flags = path_mappings(&[(&alias, "/bellerophon"), (target, "/target")]);
+        let mut build = self.cargo_with("build", &checkout.join(folder), flags);
         build.arg("--manifest-path").arg(alias.join(folder).join("Cargo.toml"));
         // A cache's server would lack the descriptor.
         build.env("RUSTC_WRAPPER", "");

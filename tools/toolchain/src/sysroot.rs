@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 
+use crate::reproducible::path_mappings;
 use crate::{TARGET, cache_dir, cached, cargo, stdout};
 
 const UNWIND_SOURCES: [&str; 7] = [
@@ -43,7 +44,7 @@ pub fn find_or_install(dir: &Path) -> Result<Option<PathBuf>> {
         value.with_context(|| format!("rustc does not report its {name}"))
     };
     let version = field("release: ")?;
-    let name = format!("std-and-test-{version}-{:.9}", field("commit-hash: ")?);
+    let name = format!("sgx-std-{version}-{:.9}", field("commit-hash: ")?);
 
     if !cache_dir()?.join(&name).exists()
         && rustup(dir, &["target", "add", TARGET])
@@ -120,7 +121,8 @@ fn build_std(source: &Path, libraries: &Path, scratch: &Path) -> Result<()> {
         "[package]\nname = \"empty\"\nedition = \"2024\"\n[workspace]\n",
     )?;
     // Bitcode lets programs use LTO. The mapping keeps this machine's paths out of enclaves.
-    let flags = format!("-Cembed-bitcode=yes\x1f--remap-path-prefix={}=/rust", source.display());
+    let flags =
+        format!("-Cembed-bitcode=yes\x1f{}", path_mappings(&[(source, "/rust")]).join("\x1f"));
     stdout(
         cargo()
             .current_dir(&project)
