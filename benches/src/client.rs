@@ -8,8 +8,9 @@ use p256::ecdsa::signature::Signer;
 use p256::ecdsa::{Signature, SigningKey};
 use protocol::enclave::Description;
 use protocol::provisioning::{
-    Denial, EXPORTER_LABEL, Hello, Offer, ProvisioningKey, Statement, WIRE,
+    Denial, EXPORTER_LABEL, Hello, Offer, ProvisioningKey, Statement, WIRE, WITH_SECOND_KEY,
 };
+use protocol::wire::Codec;
 use protocol::{Bytes, CpuId, Major, Period, Provider, PublicKey, Svn, scram, wire};
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -40,10 +41,10 @@ type Stream = StreamOwned<ClientConnection, TcpStream>;
 
 impl Client {
     pub fn new(server: SocketAddr) -> Result<Self> {
-        #[expect(deprecated, reason = "it lacks post-quantum groups, as does the enclave")]
+        #[expect(deprecated, reason = "it lacks post-quantum groups, so we add one")]
         let mut crypto = rustls::crypto::ring::default_provider();
         // What the enclave offers.
-        crypto.kx_groups = vec![rustls::crypto::ring::kx_group::SECP256R1];
+        crypto.kx_groups = vec![&tls::Hybrid];
         crypto.cipher_suites = vec![rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
         let mut tls = ClientConfig::builder_with_provider(crypto.into())
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -86,23 +87,28 @@ impl Client {
             receipt_enclave: Some(Bytes([1; 32])),
             scram,
         };
-        let challenge: String = ask(&mut stream, &hello)?;
+        let challenge: String = ask(WIRE, &mut stream, &hello)?;
         let (expected, proof) =
             client.prove(&*key.password(), &challenge).map_err(|_| anyhow!("a bad challenge"))?;
-        let offer: Offer = ask(&mut stream, &proof)?;
+        let offer: Offer = ask(WIRE, &mut stream, &proof)?;
         expected.verify(&offer.scram).map_err(|_| anyhow!("a bad proof"))?;
         let signature: Signature =
             self.signer.sign(&Statement::new(&hello, &offer, &binding).to_sign());
-        ask::<(UncheckedTree, Vec<u8>)>(&mut stream, &signature.to_vec()).map(drop)
+        let approval = (signature.to_vec(), Bytes([1; lattice::PUBLIC_KEY]));
+        ask::<(UncheckedTree, Vec<u8>, Vec<u8>)>(WITH_SECOND_KEY, &mut stream, &approval).map(drop)
     }
 }
 
 /// Checking its points would cost the client as much as making them cost the server.
 type UncheckedTree = ([u8; 32], Vec<hibe::Slot>, u8, u32, Vec<([Vec<u8>; 3], Vec<Vec<u8>>)>);
 
-fn ask<T: DeserializeOwned>(stream: &mut Stream, message: &impl Serialize) -> Result<T> {
-    WIRE.send(stream, message)?;
-    let (_, answer): (_, Result<T, Denial>) = WIRE.receive(stream, wire::MAX_FRAME)?;
+fn ask<T: DeserializeOwned>(
+    codec: Codec,
+    stream: &mut Stream,
+    message: &impl Serialize,
+) -> Result<T> {
+    codec.send(stream, message)?;
+    let (_, answer): (_, Result<T, Denial>) = codec.receive(stream, wire::MAX_FRAME)?;
     answer.map_err(|denial| anyhow!("denied: {denial:?}"))
 }
 

@@ -6,9 +6,9 @@ use fuses::Fuses;
 use manufacturer::{ProvedClaim, Rejected};
 use p256::ecdsa::signature::Signer;
 use p256::ecdsa::{Signature, SigningKey};
-use protocol::enclave::{Description, Status, WIRE};
+use protocol::enclave::{Description, Provisioned, Provisioning, WIRE};
 use protocol::provisioning::Hello;
-use protocol::quoting::{Claim, Evidence, REQUESTS, Rejection, Request, report_data};
+use protocol::quoting::{Claim, Evidence, Rejection, report_data};
 use protocol::{Bytes, CpuId, Major, PublicKey};
 use quoter::Authority;
 use sgx_isa::{AttributesFlags, Report};
@@ -36,10 +36,11 @@ fn forged_replayed_debug_and_other_enclaves_quotes_are_refused_and_change_no_row
     let (genuine, rig) =
         (sandbox.read("machine-1/machine.quote"), Rig::take_over(&sandbox, "machine-1"));
     let ask = |evidence: Evidence| {
-        let request = Request::Provision(rig.provision_request(&sandbox), evidence.into());
+        let request =
+            Provisioning::Provision(rig.provision_request(&sandbox), Some(evidence.into()));
         let enclave = rig.start("provisioning", Tamper::not(rig.connected()));
-        let answer = enclave.ask_encoded(REQUESTS.encode(&request)).unwrap().unwrap();
-        WIRE.decode::<Result<Status, Rejection>>(&answer).unwrap().1
+        let answer = enclave.ask_encoded(Provisioning::WIRE.encode(&request)).unwrap().unwrap();
+        WIRE.decode::<Result<Provisioned, Rejection>>(&answer).unwrap().1.map(|it| it.status)
     };
     let rows = || postgres.sql("SELECT * FROM quoted ORDER BY cpu");
     let before = rows();

@@ -117,7 +117,7 @@ fn an_any_machine_package_runs_across_one_provider_and_firmware() {
     assert_eq!(next["target"], "any machine");
 
     // An ordinary authenticator, relabelled, with and without a wildcard element from a real one.
-    let mut ordinary = Forgery::new(&sandbox);
+    let mut ordinary = Forgery::with(&sandbox, None);
     let any = sandbox.read("any.pkg");
     let encapsulation = |authenticator: &[u8]| {
         let ((_, points), sealed): ((protocol::authenticator::Header, Vec<u8>), _) =

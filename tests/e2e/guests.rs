@@ -5,9 +5,8 @@ use launch::request::UnlockGuest;
 use protocol::Bytes;
 use protocol::authenticator::{Authenticator, Body};
 use protocol::guest::{Policy, Shape};
-use tdx::exchange::{Hello, Reply};
+use tdx::exchange::{Asker, Hello, Reply};
 use tdx::{Info, Register, Report, Tcb};
-use unlock::exchange::Ephemeral;
 use unlock::message::request_digest;
 use unlock::{PayloadKey, Purpose};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -32,14 +31,14 @@ impl Stage {
         let policy = Policy { mrtd, shapes: shapes.into(), rtmr1, rtmr2: [first, second] };
         let (body, enclave) =
             (Body::for_guest(&PayloadKey::new(KEY), policy, PURPOSE), Forgery::new(&sandbox));
-        let authenticator =
-            Authenticator::seal(&sandbox.manufacturer().params, &enclave.header, &body);
+        let (params, second_key) = (sandbox.manufacturer().params, enclave.second_key.as_ref());
+        let authenticator = Authenticator::seal_with(&params, &enclave.header, &body, second_key);
         Self { authenticator: authenticator.unwrap(), enclave, sandbox }
     }
 
     /// Of a guest on `host` that is as the policy says, but for `change`.
-    fn hello(&self, host: &str, change: impl FnOnce(&mut Tcb, &mut Info)) -> (Ephemeral, Hello) {
-        let (ours, fuses) = (Ephemeral::new().unwrap(), self.sandbox.fuses(host));
+    fn hello(&self, host: &str, change: impl FnOnce(&mut Tcb, &mut Info)) -> (Asker, Hello) {
+        let (ours, fuses) = (Asker::new().unwrap(), self.sandbox.fuses(host));
         let mut info = Info::new(Register([1; 48]), [2, 3, 4].map(|byte| Register([byte; 48])));
         let mut tcb = Tcb::new_zeroed();
         tcb.svn = SVN;
@@ -112,10 +111,9 @@ fn no_byte_of_a_guest_s_hello_can_change_and_a_replayed_report_gives_no_key() {
         changed[at] ^= 1;
         assert_eq!(stage.ask("machine-1", &changed).err(), Some(Refusal::Unattested), "{at}");
     }
-    let (thief, reply) =
-        (Ephemeral::new().unwrap(), stage.ask("machine-1", hello.as_bytes()).unwrap());
+    let (thief, reply) = (Asker::new().unwrap(), stage.ask("machine-1", hello.as_bytes()).unwrap());
     assert!(hello.finish(&thief, &reply).is_err());
-    let own_key = Hello { public: thief.public, ..hello.clone() };
+    let own_key = Hello { public: thief.curve.public, ..hello.clone() };
     assert_eq!(stage.ask("machine-1", own_key.as_bytes()).err(), Some(Refusal::Unattested));
 
     let (_, elsewhere) = stage.hello("machine-2", |_, _| ());
@@ -123,6 +121,17 @@ fn no_byte_of_a_guest_s_hello_can_change_and_a_replayed_report_gives_no_key() {
     assert_eq!(stage.unlock("machine-2", |_, _| ()), Err(Refusal::OtherTarget));
     stage.authenticator = stage.enclave.authenticator.clone();
     assert_eq!(stage.ask("machine-1", hello.as_bytes()).err(), Some(Refusal::Unattested));
+}
+
+#[test]
+fn neither_of_a_guest_s_two_secrets_opens_a_recorded_reply_alone() {
+    let stage = Stage::new("");
+    let (Asker { curve, lattice }, hello) = stage.hello("machine-1", |_, _| ());
+    let (reply, guess) = (stage.ask("machine-1", hello.as_bytes()).unwrap(), Asker::new().unwrap());
+    let halves = [Asker { curve, lattice: guess.lattice }, Asker { curve: guess.curve, lattice }];
+    assert!(halves.iter().all(|half| hello.finish(half, &reply).is_err()));
+    let [Asker { curve, .. }, Asker { lattice, .. }] = halves;
+    assert_eq!(*hello.finish(&Asker { curve, lattice }, &reply).unwrap().expose(), KEY);
 }
 
 #[test]

@@ -49,6 +49,11 @@ fn the_developer_s_guide() {
 }
 
 #[test]
+fn the_guide_to_the_second_key() {
+    follow("docs/second-key.md");
+}
+
+#[test]
 fn the_guide_to_programs() {
     follow("docs/programs.md");
 }

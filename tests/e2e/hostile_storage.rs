@@ -4,7 +4,8 @@ use std::fs;
 
 use developer::{App, Document};
 use encryptor::Package;
-use protocol::authenticator::{Authenticator, Body};
+use protocol::authenticator::{Authenticator, Body, Header};
+use protocol::wire::Codec;
 use sealed::app::{AppId, VersionKey};
 use sealed::request::{Addressee, Envelope};
 use sealed::volume::{CHUNK, Label};
@@ -118,10 +119,18 @@ fn neither_kind_of_policy_serves_as_the_other_and_the_host_can_make_no_volume() 
     sandbox.splice("data.vol", "v1.pkg", "changed.pkg");
     sandbox.run("run changed.pkg --host machine-1 -- exit 0").fails(3, "purpose");
     // The kind is under the encryption, and so is the version that tells of it.
+    sandbox.one_key_card("machine-1", "machine-1/card.toml", |_| ());
+    sandbox.pack(&PROBE, "v1.pkg", "--app app.key");
     for (file, version) in [("v1.pkg", 2), ("data.vol", 1)] {
-        let mut bytes = sandbox.read(file);
-        assert_eq!(std::mem::replace(&mut bytes[16], version), 3 - version);
-        sandbox.write(&format!("relabelled-{file}"), bytes);
+        let (bytes, mut relabelled) = (sandbox.read(file), Vec::new());
+        let (package, codec) = (Package::parse(&bytes).unwrap(), Codec(format::AUTHENTICATOR));
+        let (found, clear, rest): (_, (Header, Vec<u8>), _) =
+            codec.decode_prefix(package.authenticator).unwrap();
+        assert_eq!(found.0, 3 - version);
+        let (clear, no_layer) = (codec.at(format::Version(version)).encode(&clear), [0]);
+        let authenticator = [&clear, &no_layer[..usize::from(version) - 1], rest].concat();
+        Package::write_head(&mut relabelled, &authenticator).unwrap();
+        sandbox.write(&format!("relabelled-{file}"), [&relabelled, package.payload].concat());
     }
     sandbox.run("run relabelled-v1.pkg --host machine-1").fails(3, "changed");
     sandbox.read_volume("v1.pkg", "relabelled-data.vol", "link").fails(3, "changed");

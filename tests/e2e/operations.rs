@@ -107,8 +107,9 @@ fn a_message_past_the_limit_ends_the_connection() {
         });
         rig.start("provisioning", host).ask(&rig.provision_request(&sandbox)).unwrap().unwrap_err()
     };
-    assert!(matches!(approving_with(1000), Refusal::Denied(_)));
-    assert!(matches!(approving_with(1100), Refusal::Connection(_)));
+    // The second key has 1,184 of the message's 2,048 bytes.
+    assert!(matches!(approving_with(800), Refusal::Denied(_)));
+    assert!(matches!(approving_with(900), Refusal::Connection(_)));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn files_as_people_save_them_read_the_same() {
             format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for (variant, words) in [
             (utf16, "not UTF-8"),
-            (clean.replace("version = 1", "version = 2").into(), "made by a newer"),
+            (clean.replace("version = ", "version = 1").into(), "made by a newer"),
             (format!("{clean}colour = 1\n").into(), "colour"),
         ] {
             sandbox.write("variant", variant);

@@ -12,14 +12,13 @@ use crate::support::*;
 fn another_cpu_provider_or_firmware_is_refused() {
     let sandbox = Sandbox::up("--machines 2");
     let other_key = sandbox.manufacturer().server_key;
-    sandbox.edit("machine-1/card.toml", "provider.toml", |card: &mut Card| {
+    sandbox.one_key_card("machine-1", "provider.toml", |card: &mut Card| {
         card.provider_key = other_key
     });
-    sandbox.edit("machine-1/card.toml", "firmware.toml", |card: &mut Card| {
-        card.firmware = Firmware(2)
-    });
+    sandbox
+        .one_key_card("machine-1", "firmware.toml", |card: &mut Card| card.firmware = Firmware(2));
     let mut forgery = Forgery::new(&sandbox);
-    let honest_header = wire::encode(&forgery.header);
+    let honest_header = wire::encode(&forgery.header).split_off(1);
     for (card, cause) in [
         ("machine-2/card.toml", "another machine"),
         ("provider.toml", "another provider"),
@@ -33,7 +32,7 @@ fn another_cpu_provider_or_firmware_is_refused() {
         forgery.header.identity =
             card.identity_under(forgery.header.identity.manufacturer).unwrap();
         forgery.reseal(&sandbox);
-        forgery.authenticator.splice(..wire::encode(&forgery.header).len(), honest_header.clone());
+        forgery.authenticator.splice(1..wire::encode(&forgery.header).len(), honest_header.clone());
         forgery.save(&sandbox, "rewritten.pkg");
         sandbox.run("run rewritten.pkg --host machine-1").fails(3, "does not decrypt");
     }

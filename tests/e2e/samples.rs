@@ -1,6 +1,10 @@
 //! What users stored with an earlier version still opens: see `tests/samples/README.md`.
 
+mod making;
+
 use std::fs;
+
+use encryptor::Package;
 
 use crate::support::*;
 
@@ -8,7 +12,7 @@ const RECIPIENT: &str = "--manufacturer manufacturer.toml --for machine-1/card.t
 const KEY: &str = "--signing-key developer.pem";
 
 #[test]
-fn every_stored_sample_opens() {
+fn every_sample_of_the_first_release_opens() {
     let sandbox = Sandbox::sample();
 
     // The manufacturer's stored keys sign this version's enclaves.
@@ -51,50 +55,109 @@ fn every_stored_sample_opens() {
     sandbox.run("manufacturer delegate --dir from-backup --provider provider/provider.toml --firmware 1 --epochs 1 --recovery-key recovery.toml -o again").ok();
 }
 
-#[test]
-#[ignore = "it writes a new sample to target/tmp/sample"]
-fn make_a_sample() {
-    let sandbox = Sandbox::up("--major 36500d --minor 3650d");
-    sandbox.write("developer.pem", DEVELOPER.to_pem());
-    let lasting = format!("{KEY} --expires 32000d");
-    sandbox.pack_hello("machine-1/card.toml", "hello.pkg", &lasting).ok();
-    sandbox.pack_example("add", &lasting);
-    sandbox.run(&format!("seal add.pkg {RECIPIENT} {lasting} -o call --export add -- 40 2")).ok();
-    let result = sandbox.run("function invoke add.pkg --host machine-1 --sealed call").ok();
-    sandbox.write("result", result.0.stdout);
-    sandbox.run("keygen hash.key --scheme hash").ok();
+/// A copy of `tests/samples/2` with this version's enclaves, at the time when it was made.
+fn second_sample() -> Sandbox {
+    let sandbox = Sandbox::copy_of("tests/samples/2");
+    fs::rename(sandbox.dir.join("made.toml"), sandbox.clock_file()).unwrap();
+    // The stored function enclave stays the published one.
+    let published = sandbox.read("manufacturer/manufacturer.toml");
+    sandbox.run("sandbox start . server").ok();
+    sandbox.manufacture("sign-enclaves -o machine-1/enclaves").ok();
+    sandbox.manufacture("sign-enclaves -o machine-2/enclaves").ok();
+    sandbox.run("sandbox stop . server").ok();
+    sandbox.write("manufacturer/manufacturer.toml", published);
     sandbox
-        .pack_hello("machine-1/card.toml", "hash.pkg", "--signing-key hash.key --expires 32000d")
-        .ok();
-    sandbox.pack(&PROBE, "probe.pkg", KEY);
-    let receipt = sandbox.run("run probe.pkg --host machine-1 -- receipt Pegasus 42").ok();
-    sandbox.write("receipt", receipt.0.stdout);
-    let probe = sandbox.run("inspect probe.pkg --json").ok().json();
-    sandbox.write("receipt.mrenclave", probe["mrenclave"].as_str().unwrap());
-    let export = "--dir manufacturer --recovery-key recovery.toml";
-    sandbox.run(&format!("manufacturer backup {export} -o backup")).ok();
-    let scope = "--provider provider/provider.toml --firmware 1 --epochs 1";
-    sandbox.run(&format!("manufacturer delegate {export} {scope} -o delegation")).ok();
-    sandbox.run("sandbox down .").ok();
+}
 
-    let sample = cache().join("sample");
-    let _ = fs::remove_dir_all(&sample);
-    for (path, bytes) in sandbox.files(".") {
-        let name = path.strip_prefix(&sandbox.dir).unwrap();
-        let unwanted = [
-            "logs",
-            "hello",
-            "token",
-            "example.wat",
-            "probe.pkg",
-            "enclaves",
-            "machine-1/enclaves",
-        ];
-        if name.to_string_lossy().starts_with("machine-1/enclaves/function-")
-            || !bytes.is_empty() && !unwanted.iter().any(|it| name.starts_with(it))
-        {
-            fs::create_dir_all(sample.join(name).parent().unwrap()).unwrap();
-            fs::write(sample.join(name), bytes).unwrap();
+#[test]
+fn every_sample_of_the_second_release_opens() {
+    let sandbox = second_sample();
+    let epoch_of = |file: &str| Package::parse(&sandbox.read(file)).unwrap().header.major.0;
+    let (stored, cut_off) = ("machine-1/packages/stored.pkg", "machine-1/packages/cut-off.pkg");
+    assert_eq!([stored, cut_off].map(epoch_of), [0, 0]);
+
+    // With no server, these are the stored keys.
+    for host in ["machine-1", "machine-2"] {
+        sandbox.run(&format!("sandbox start . {host}")).ok();
+        assert_eq!(sandbox.run(&format!("run wasi.pkg --host {host}")).ok().text(), "wings\n");
+    }
+    assert_eq!(epoch_of(cut_off), 1, "the renewal is finished");
+    let probe = |job: &str| sandbox.run(&format!("run app.pkg --host machine-1 -- {job}")).ok();
+    assert_eq!(probe("secret token").text(), Sandbox::TOKEN);
+    assert_eq!([probe("file /data/poem").text(), probe("variable RIDER").text()], ["wings", "B"]);
+    assert_eq!(sandbox.read_volume("app.pkg", "data.vol", "poem").ok().text(), "wings");
+    assert_eq!(sandbox.count("app.pkg", "state").ok().text(), "2");
+    for (input, job, stored, key) in [
+        ("input", "sealed-echo", "result", "app.pkg --answers input --app app.key"),
+        ("request", "request-echo", "reply", "--reply-key reply.key"),
+    ] {
+        sandbox.write("fresh", sandbox.feed("app.pkg", job, input).ok().0.stdout);
+        for result in [stored, "fresh"] {
+            assert_eq!(sandbox.run(&format!("open {key} -i {result}")).ok().text(), Sandbox::TOKEN);
         }
+    }
+    let fresh = sandbox.run("function invoke warm.pkg --host machine-1 --sealed call").ok();
+    sandbox.write("fresh", fresh.0.stdout);
+    let opened = sandbox.run("open warm.pkg fresh --answers call --signing-key hash.key");
+    assert_eq!(opened.ok().text(), "42\n");
+    let expected = "--package app.pkg --nonce Pegasus --since 2026-01-01";
+    let verified = format!("receipt verify receipt --manufacturer manufacturer.toml {expected}");
+    assert_eq!(sandbox.run(&verified).ok().text(), "42");
+    // Its key opens and its payload is whole, so it gets as far as looking for QEMU.
+    let mut boot = bellerophon(&sandbox.dir, "vm run vm.pkg --host machine-1");
+    finish(boot.env("PATH", ""), b"").fails(4, "is missing");
+    sandbox.with_a_mock_system();
+    let system = "--kernel boot/vmlinuz --firmware firmware --shapes shapes.toml";
+    sandbox.run(&format!("vm pack root {system} {RECIPIENT} --post-quantum -o new -- tell")).ok();
+    // Only the Bellerophon that packed it can lay it out again, so this stops at the comparison.
+    sandbox.write("hello", images::HELLO);
+    sandbox
+        .run("verify app.pkg --program hello --disclosure disclosure.toml")
+        .fails(3, "not that program");
+    sandbox.write("token", Sandbox::TOKEN);
+    sandbox
+        .pack_hello("machine-1/card.toml", "new", &format!("{KEY} --app app.key --post-quantum"))
+        .ok();
+    sandbox.greets("new", "machine-1");
+    sandbox
+        .run(&format!("seal --to app.toml {RECIPIENT} --reply-key new.key -i token -o new"))
+        .ok();
+
+    // The registry with its quotes, vouchers and policies, and the provider's files.
+    sandbox.run("sandbox up .").ok();
+    for host in ["machine-1", "machine-2"] {
+        let key = sandbox.second_key(host);
+        fs::remove_file(sandbox.dir.join(host).join("card.toml")).unwrap();
+        sandbox.run(&format!("host provision --host {host}")).ok();
+        assert!(sandbox.second_key(host) == key);
+    }
+    sandbox.manufacture("enrol machine-1/enrolment.toml").ok();
+    let tpm = "--tpm hardware/manufacturer/tpm/swtpm.sock --recovery-key recovery.toml";
+    for bundle in ["backup", "delegation"] {
+        sandbox.run(&format!("manufacturer restore {bundle} --dir from-{bundle} {tpm}")).ok();
+    }
+
+    // With the first epoch's keys gone, only its reserve saves the stored package.
+    sandbox.run("sandbox stop . machine-1").ok();
+    fs::remove_dir_all(sandbox.dir.join("machine-1/keystore")).unwrap();
+    sandbox.pass_to(sandbox.manufacturer().schedule.start(protocol::Major(1)));
+    sandbox.run("sandbox start . machine-1").ok();
+    wait_for("it has its next authenticator", || epoch_of(stored) == 1);
+    let sum =
+        sandbox.run(&format!("function invoke {stored} --host machine-1 --export add -- 1 2"));
+    assert_eq!(sum.ok().text(), "3\n");
+}
+
+#[test]
+fn the_latest_sample_has_every_kind_of_document() {
+    let (sample, formats) =
+        (Sandbox::copy_of("tests/samples/2"), include_str!("../../docs/formats.md"));
+    let rows = formats.split_once("\n## Documents").unwrap().1.lines();
+    let kinds = Vec::from_iter(rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()));
+    assert!(kinds.len() > 20);
+    let files = sample.files(".");
+    for kind in &kinds[1..] {
+        let line = format!("kind = {kind:?}");
+        assert!(files.iter().any(|(_, bytes)| contains(bytes, line.as_bytes())), "{kind}");
     }
 }

@@ -1,9 +1,14 @@
 //! What the host can see holds no program, secret or key.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
+use daemon::{Service, folder};
+use image::SignedImage;
 use launch::steps::{self, Stub};
+use platform::{Device, Driver};
 use protocol::enclave::{Call, Host, Request};
 use protocol::{Bytes, Svn, wire};
 use unlock::message::Reply;
@@ -110,4 +115,52 @@ fn no_key_or_secret_reaches_the_disk_the_logs_the_tpm_or_the_network() {
     for (place, bytes) in seen {
         assert!(!shows_any(&bytes, &secrets), "{place:?}");
     }
+}
+
+/// A CPU that notes where its last enclave lies.
+struct Watched(Arc<dyn Driver>, Mutex<u64>);
+
+impl Driver for Watched {
+    fn create(&self, secs: sgx_isa::Secs) -> Result<Box<dyn Device>, platform::Error> {
+        self.0.create(secs).inspect(|enclave| *self.1.lock().unwrap() = enclave.base())
+    }
+}
+
+/// ML-KEM's frames are large, and only a fixed part of a stack is wiped.
+#[test]
+fn no_request_leaves_the_second_key_or_anything_deep_in_a_stack() {
+    const STACK: u64 = 256 << 10;
+    let sandbox = Sandbox::with_clock("--major 1h");
+    let (package, rig) = (Forgery::new(&sandbox), Rig::take_over(&sandbox, "machine-1"));
+    let granted = rig.steal_second_key(&sandbox, sandbox.second_key("machine-1").svn);
+    let [d, z] = [0, 1].map(|half| unlock::hash("bellerophon second key", &[&granted, &[half]]));
+    let cpu = Watched(Arc::clone(&rig.cpu), 0.into());
+    let check = |name: &str, host, ask: &dyn Fn(&Service)| {
+        let stored = folder::enclave(&rig.host, name).unwrap();
+        let signed = SignedImage::parse(&stored).unwrap();
+        let enclave = Service::start(&cpu, &signed, 1, Arc::new(host)).unwrap();
+        ask(&enclave);
+        let (memory, mut stacks) = (File::open("/proc/self/mem").unwrap(), 0);
+        for region in signed.image.regions().iter().filter(|it| it.measured().is_none()) {
+            let mut bytes = vec![0; region.size() as usize];
+            memory.read_exact_at(&mut bytes, *cpu.1.lock().unwrap() + region.offset).unwrap();
+            let pages = bytes.chunks(4096).filter(|page| **page != [0; 4096]);
+            let used = pages.collect::<Vec<_>>().concat();
+            for secret in [&granted[..], &d, &z, package.key.expose()] {
+                assert!(!contains(&used, secret), "{name}");
+            }
+            if region.size() == STACK && !used.is_empty() {
+                // The wiping itself leaves a few addresses.
+                let left = bytes[..200 << 10].iter().filter(|byte| **byte != 0).count();
+                assert!(left < 100, "{name} leaves {left} bytes");
+                stacks += 1;
+            }
+        }
+        assert_eq!(stacks, 1);
+    };
+    let ask = |request: Request| move |it: &Service| drop(it.ask(&request).unwrap().unwrap());
+    check("provisioning", rig.connected(), &ask(rig.provision_request(&sandbox)));
+    let (authenticator, to) = (package.authenticator.clone(), package.header.major.next());
+    check("reencryption", rig.carrier.share(), &ask(Request::Reencrypt { authenticator, to }));
+    check("decryption", rig.carrier.share(), &|it| rig.unlock(it, &package.package()).unwrap());
 }

@@ -69,7 +69,7 @@ fn the_enclave_trusts_a_delegation_s_tls_key_only_as_its_pass_says() {
             };
             change(&mut offer);
             wire::send(&mut stream, &Ok::<_, Denial>(offer)).unwrap();
-            2 + u8::from(wire::receive::<Vec<u8>>(&mut stream).is_ok())
+            2 + u8::from(wire::read_frame(&mut stream, wire::MAX_FRAME).is_ok())
         };
         thread::scope(|scope| {
             let sent = scope.spawn(mock);

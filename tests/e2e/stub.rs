@@ -27,6 +27,13 @@ impl Stage {
         Self { package: Forgery::new(&sandbox), sandbox }
     }
 
+    /// One for each version of local attestation.
+    fn both() -> [Self; 2] {
+        let mut first = Self::new();
+        first.package = Forgery::with(&first.sandbox, None);
+        [first, Self::new()]
+    }
+
     fn load(&self) -> Enclave {
         steps::load(&*self.sandbox.host("machine-1").cpu().unwrap(), &self.package.signed).unwrap()
     }
@@ -77,56 +84,78 @@ fn gate_is_closed(enclave: Enclave) -> bool {
 
 #[test]
 fn the_stub_refuses_a_fake_decryption_enclave_even_with_the_right_key() {
-    let stage = Stage::new();
-    let cpu = stage.sandbox.host("machine-1").cpu().unwrap();
-    let offer = |key: &SigningKey, product: u16, flags: AttributesFlags| {
-        let mut claims = Claims { product, ..Claims::default() };
-        claims.attributes.flags |= flags;
-        let (fake, enclave) = (probe(key, claims), stage.load());
-        let Forgery { authenticator, key, .. } = &stage.package;
-        let hello = Stub(&enclave).greet(Peer::signed_by(&fake.sigstruct), authenticator).unwrap();
-        let input = [key.expose(), &request_digest(authenticator), hello.as_bytes()].concat();
-        Stub(&enclave).decrypt(
-            &Reply::read_from_bytes(&run_plain(&*cpu, &fake, "impersonate", &input).1).unwrap(),
-        )
-    };
-    let (manufacturer, plain) = (stage.sandbox.manufacturer_key(), AttributesFlags::empty());
-    assert!(offer(&manufacturer, protocol::PRODUCT, plain).is_ok());
-    assert_refused(offer(&STRANGER, protocol::PRODUCT, plain), Status::BadPeer);
-    assert_refused(offer(&manufacturer, protocol::PRODUCT + 1, plain), Status::BadPeer);
-    assert_refused(
-        offer(&manufacturer, protocol::PRODUCT, AttributesFlags::DEBUG),
-        Status::BadPeer,
-    );
+    for stage in Stage::both() {
+        let cpu = stage.sandbox.host("machine-1").cpu().unwrap();
+        let offer = |key: &SigningKey, product: u16, flags: AttributesFlags| {
+            let mut claims = Claims { product, ..Claims::default() };
+            claims.attributes.flags |= flags;
+            let (fake, enclave) = (probe(key, claims), stage.load());
+            let Forgery { authenticator, key, .. } = &stage.package;
+            let hello =
+                Stub(&enclave).greet(Peer::signed_by(&fake.sigstruct), authenticator).unwrap();
+            let input = [key.expose(), &request_digest(authenticator), hello.as_bytes()].concat();
+            Stub(&enclave).decrypt(
+                &Reply::read_from_bytes(&run_plain(&*cpu, &fake, "impersonate", &input).1).unwrap(),
+            )
+        };
+        let (manufacturer, plain) = (stage.sandbox.manufacturer_key(), AttributesFlags::empty());
+        assert!(offer(&manufacturer, protocol::PRODUCT, plain).is_ok());
+        assert_refused(offer(&STRANGER, protocol::PRODUCT, plain), Status::BadPeer);
+        assert_refused(offer(&manufacturer, protocol::PRODUCT + 1, plain), Status::BadPeer);
+        assert_refused(
+            offer(&manufacturer, protocol::PRODUCT, AttributesFlags::DEBUG),
+            Status::BadPeer,
+        );
+    }
 }
 
 #[test]
 fn every_byte_of_a_hello_is_bound_and_so_is_its_request() {
-    let mut stage = Stage::new();
-    let (_, hello) = stage.greeted();
-    assert!(stage.reply(hello.as_bytes()).is_ok());
-    for at in 0..size_of::<Hello>() {
-        let mut changed = hello.as_bytes().to_vec();
-        changed[at] ^= 1;
-        assert_unattested(stage.reply(&changed));
+    for mut stage in Stage::both() {
+        let (_, hello) = stage.greeted();
+        assert!(stage.reply(hello.as_bytes()).is_ok());
+        for at in 0..size_of::<Hello>() {
+            let mut changed = hello.as_bytes().to_vec();
+            changed[at] ^= 1;
+            assert_unattested(stage.reply(&changed));
+        }
+        let other_version = Hello { version: 3 - hello.version, ..hello };
+        refusal(stage.reply(other_version.as_bytes()));
+        stage.package.reseal(&stage.sandbox);
+        assert_unattested(stage.reply(hello.as_bytes()));
     }
-    stage.package.reseal(&stage.sandbox);
-    assert_unattested(stage.reply(hello.as_bytes()));
 }
 
 #[test]
 fn a_changed_or_replayed_reply_is_refused_for_good() {
-    let stage = Stage::new();
-    let earlier = stage.reply(stage.greeted().1.as_bytes()).unwrap();
-    assert_refused(Stub(&stage.greeted().0).decrypt(&earlier), Status::BadPeer);
-    for at in (0..size_of::<Reply>()).step_by(13) {
-        let (enclave, hello) = stage.greeted();
-        let mut reply = stage.reply(hello.as_bytes()).unwrap();
-        reply.as_mut_bytes()[at] ^= 1;
-        assert_refused(Stub(&enclave).decrypt(&reply), Status::BadPeer);
-        reply.as_mut_bytes()[at] ^= 1;
-        assert_refused(Stub(&enclave).decrypt(&reply), Status::OutOfOrder);
+    for stage in Stage::both() {
+        let earlier = stage.reply(stage.greeted().1.as_bytes()).unwrap();
+        assert_refused(Stub(&stage.greeted().0).decrypt(&earlier), Status::BadPeer);
+        for at in (0..size_of::<Reply>()).step_by(13) {
+            let (enclave, hello) = stage.greeted();
+            let mut reply = stage.reply(hello.as_bytes()).unwrap();
+            reply.as_mut_bytes()[at] ^= 1;
+            assert_refused(Stub(&enclave).decrypt(&reply), Status::BadPeer);
+            reply.as_mut_bytes()[at] ^= 1;
+            assert_refused(Stub(&enclave).decrypt(&reply), Status::OutOfOrder);
+        }
     }
+}
+
+/// The fake has the right key and all of the manufacturer's identity, but only in its report's body.
+#[test]
+fn a_report_with_no_mac_cannot_claim_another_author() {
+    let stage = Stage::new();
+    let claims = Claims { product: protocol::PRODUCT, ..Claims::default() };
+    let (fake, enclave) = (probe(&STRANGER, claims), stage.load());
+    let Forgery { authenticator, key, .. } = &stage.package;
+    let hello = Stub(&enclave).greet(Peer::signed_by(&fake.sigstruct), authenticator).unwrap();
+    let input = [key.expose(), &request_digest(authenticator), hello.as_bytes()].concat();
+    let cpu = stage.sandbox.host("machine-1").cpu().unwrap();
+    let mut reply =
+        Reply::read_from_bytes(&run_plain(&*cpu, &fake, "impersonate", &input).1).unwrap();
+    reply.report[128..160].copy_from_slice(&stage.sandbox.manufacturer().mrsigner.0);
+    assert_refused(Stub(&enclave).decrypt(&reply), Status::BadPeer);
 }
 
 #[test]

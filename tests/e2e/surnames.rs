@@ -64,7 +64,7 @@ fn pack_refuses_a_hash_key_for_hardware_and_spends_no_leaf() {
     let text = String::from_utf8(sandbox.read("manufacturer.toml")).unwrap();
     sandbox.write("manufacturer.toml", text.replace("\"emulated\"", "\"hardware\""));
     let id = sandbox.manufacturer().id();
-    sandbox.edit("machine-1/card.toml", "real.toml", |card: &mut documents::Card| {
+    sandbox.one_key_card("machine-1", "real.toml", |card| {
         (card.manufacturer, card.silicon) = (id.fingerprint, id.silicon);
     });
     sandbox.pack_hello("real.toml", "app.pkg", "").ok();

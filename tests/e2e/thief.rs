@@ -82,8 +82,10 @@ fn opens(node: &Node, manufacturer: &Manufacturer, authenticator: &[u8]) -> bool
 #[test]
 fn a_stolen_machine_holds_no_key_to_what_has_expired() {
     let sandbox = Sandbox::with_clock("--major 1h --minor 1m");
-    sandbox.pack_hello("machine-1/card.toml", "short.pkg", "--expires 10m").ok();
-    sandbox.pack_hello("machine-1/card.toml", "long.pkg", "--expires 50m").ok();
+    // The second key is never erased, so this thief has it. Only the first stands in the way.
+    sandbox.one_key_card("machine-1", "card.toml", |_| ());
+    sandbox.pack_hello("card.toml", "short.pkg", "--expires 10m").ok();
+    sandbox.pack_hello("card.toml", "long.pkg", "--expires 50m").ok();
     let rig = Rig::take_over(&sandbox, "machine-1");
     let (seal_key, manufacturer) = (rig.steal_seal_key(&sandbox), sandbox.manufacturer());
     let enrolment = Enrolment::load(&sandbox.dir.join("machine-1/enrolment.toml")).unwrap();

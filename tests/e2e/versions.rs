@@ -87,8 +87,8 @@ fn each_document_knows_a_newer_version() {
         ("recovery.toml", "recovery key", RESTORE),
         ("sandbox.toml", "sandbox", "sandbox down ."),
     ] {
-        let newer =
-            String::from_utf8(sandbox.read(file)).unwrap().replace("version = 1", "version = 2");
+        let next = format!("version = {}", if kind == "card" { 3 } else { 2 });
+        let newer = String::from_utf8(sandbox.read(file)).unwrap().replace("version = 1", &next);
         assert_newer(&sandbox, file, newer.as_bytes(), kind, &[words]);
     }
 

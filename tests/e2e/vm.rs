@@ -1,40 +1,16 @@
 //! `vm pack`, and all that `vm run` refuses before a boot. `tests/system` boots.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::support::*;
 
 const SECRET: &str = "The Chimera is in Lycia.";
 const SYSTEM: &str = "--kernel boot/vmlinuz --firmware firmware";
 
-/// With the headers of a kernel and of firmware, and no code behind them.
 fn stage(options: &str) -> Sandbox {
     let sandbox = Sandbox::with_clock(options);
-    for dir in ["boot", "lib/modules/6.12.1", "root/usr/bin"] {
-        fs::create_dir_all(sandbox.dir.join(dir)).unwrap();
-    }
-    let image = |fields: &[(usize, &[u8])]| {
-        let mut image = vec![0; 4096];
-        fields.iter().for_each(|(at, bytes)| image[*at..][..bytes.len()].copy_from_slice(bytes));
-        image
-    };
-    let pe: [(_, &[u8]); _] = [(0x3c, &[0x40]), (0x40, b"PE"), (0x58, &[0x0b, 2]), (0x94, &[0, 4])];
-    let linux: [(_, &[u8]); _] =
-        [(0x202, b"HdrS\x0f\x02"), (0x20f, &[1]), (0x236, &[3]), (0x300, b"6.12.1 test")];
-    sandbox.write("boot/vmlinuz", image(&[&pe[..], &linux].concat()));
-    let table =
-        "00100000 1600 35657ae44a989847865e4685a7bf8ec2 2800 de82b596b21ff745baeaa366c55a082d";
-    let table = hex::decode(table.replace(' ', "")).unwrap();
-    sandbox.write("firmware", image(&[(0, b"TDVF"), (8, &[1]), (4096 - 32 - table.len(), &table)]));
-    let built_in = "virtio_pci virtio_console virtio_blk dm-verity dm-crypt ext4 overlay ";
-    sandbox.write("lib/modules/6.12.1/modules.builtin", built_in.replace(' ', ".ko\n"));
-
+    sandbox.with_a_mock_system();
     sandbox.write("root/lair-of-the-beast", SECRET.repeat(1000));
-    sandbox.write("root/usr/bin/tell", "");
-    fs::set_permissions(sandbox.dir.join("root/usr/bin/tell"), PermissionsExt::from_mode(0o755))
-        .unwrap();
-    symlink("/usr/bin", sandbox.dir.join("root/bin")).unwrap();
     sandbox
 }
 

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "each item is documented in its successor")]
 
+mod card;
 mod document;
 pub mod time;
 
@@ -13,9 +14,10 @@ use std::path::Path;
 
 use disk::FileKind;
 
+pub use card::Card;
 pub use disk::{Access, Secret, sweep, why_not_a_document};
 pub use document::Document;
-pub use documents::{Card, EMULATED_NOTICE, Enrolment, ManufacturerFile, Membership, ProviderFile};
+pub use documents::{EMULATED_NOTICE, Enrolment, ManufacturerFile, Membership, ProviderFile};
 pub use failure::{Failure, Kind};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;

@@ -14,9 +14,8 @@ mod text;
 
 use tdx::Report;
 use tdx::agent::{Kind, Plan, Stage, key_check};
-use tdx::exchange::{Hello, Reply};
+use tdx::exchange::{Asker, Hello, Reply};
 use unlock::PayloadKey;
-use unlock::exchange::Ephemeral;
 use zerocopy::{FromZeros, IntoBytes};
 
 use linux::{Errno, File, Result};
@@ -65,7 +64,7 @@ fn launch(port: &Port) -> Result<u8, (Stage, Errno)> {
 fn get_key(port: &Port, plan: &Plan) -> Result<PayloadKey, (Stage, Errno)> {
     let refused = (Stage::Key, Errno(0));
     let request = port.ask(Kind::Ready, &[format::GUEST_CALLS.latest.0]).map_err(|_| refused)?;
-    let ours = Ephemeral::new().map_err(|_| refused)?;
+    let ours = Asker::new().map_err(|_| refused)?;
     let hello = Hello::new(&ours, plan.purpose(), &request, |data| match plan.is_emulated {
         0 => report(data),
         _ => port.ask(Kind::Report, &data),

@@ -4,6 +4,7 @@
 
 mod openings;
 
+use format::Unreadable;
 use keystore::Reader;
 use protocol::enclave::{Decryption, Request, WIRE};
 use protocol::{Refusal, wire};
@@ -34,18 +35,21 @@ fn main() -> Result<(), Refusal> {
 
 impl Enclave {
     fn answer(&self, request: &[u8]) -> Result<Vec<u8>, Refusal> {
-        match (WIRE.decode(request), Decryption::WIRE.decode(request)) {
-            (Ok((_, Request::Refresh)), _) => self.keystore.current().map(|_| Vec::new()),
-            (Ok((_, Request::Unlock { authenticator, hello })), _) => {
+        match WIRE.decode(request) {
+            Ok((_, Request::Refresh)) => self.keystore.current().map(|_| Vec::new()),
+            Ok((_, Request::Unlock { authenticator, hello })) => {
                 self.unlock(&authenticator, &hello)
             }
-            (Err(_), Ok((_, Decryption::Prepare(authenticator)))) => {
-                self.openings.keep(Opening::new(&self.keystore.current()?, &authenticator)?);
-                Ok(Vec::new())
-            }
-            (Err(_), Ok((_, Decryption::UnlockGuest { authenticator, hello }))) => {
-                self.unlock_guest(&authenticator, &hello)
-            }
+            Err(Unreadable::Newer(_)) => match Decryption::WIRE.decode(request) {
+                Ok((_, Decryption::Prepare(authenticator))) => {
+                    self.openings.keep(Opening::new(&self.keystore.current()?, &authenticator)?);
+                    Ok(Vec::new())
+                }
+                Ok((_, Decryption::UnlockGuest { authenticator, hello })) => {
+                    self.unlock_guest(&authenticator, &hello)
+                }
+                _ => Err(Refusal::Malformed),
+            },
             _ => Err(Refusal::Malformed),
         }
     }
@@ -58,6 +62,7 @@ impl Enclave {
             Some(opening) => opening,
             None => Opening::new(&self.keystore.current()?, authenticator)?,
         };
+        body.allows(hello.version).then_some(()).ok_or(Refusal::Unattested)?;
         let key = body.release(caller.report(), caller.purpose())?;
         let reply = caller.answer_with(ephemeral, &key).map_err(|_| Refusal::Unattested)?;
         Ok(reply.as_bytes().into())

@@ -34,7 +34,7 @@ impl Opening {
             return Err(Refusal::WrongRole);
         }
         Ok(Box::new(Self {
-            body: keys.open(authenticator)?.1,
+            body: keys.open_with(authenticator, &runtime::second_key)?.1,
             ephemeral: Ephemeral::new().map_err(|_| Refusal::Cpu)?,
             request: request_digest(authenticator),
             keys: Arc::downgrade(keys),

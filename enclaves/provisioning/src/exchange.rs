@@ -1,8 +1,9 @@
 //! The enclave's half of `protocol::provisioning`.
 
 use keystore::{SealKey, TpmRelay, Writer};
-use protocol::enclave::{Call, Description, File, Host, Request};
-use protocol::provisioning::{Denial, Hello, Offer, Statement};
+use protocol::enclave::{Call, Description, File, Host, Provisioned, Request};
+use protocol::provisioning::{Denial, Hello, Offer, Statement, WITH_SECOND_KEY};
+use protocol::second_key::Certified;
 use protocol::{Bytes, Refusal, Timestamp, scram};
 use runtime::Outside;
 use tpm::RsaKey;
@@ -19,7 +20,7 @@ pub fn hello(Description { cpu, svn }: Description, request: Request) -> Result<
 }
 
 /// Proves an enrolled CPU to the server, and stores the key that it gives.
-pub fn by_scram(seal: &SealKey, hello: Hello) -> Result<Writer<Outside>, Refusal> {
+pub fn by_scram(seal: &SealKey, hello: Hello) -> Result<Provisioned, Refusal> {
     let mut server = Server::connect()?;
 
     let (user, nonce) = (hello.cpu.to_string(), Bytes(protocol::random::<16>()?).to_string());
@@ -42,7 +43,7 @@ pub fn accept(
     mut server: Server,
     hello: &Hello,
     (offer, rsa_key): (Offer, Option<RsaKey>),
-) -> Result<Writer<Outside>, Refusal> {
+) -> Result<Provisioned, Refusal> {
     let major = hello.major;
     trust_if(server.terms.as_ref().is_none_or(|it| it.manufacturer == offer.manufacturer.id()))?;
     trust_if(offer.is_timely(major))?;
@@ -58,11 +59,18 @@ pub fn accept(
     }
     let owner = (offer.manufacturer, statement.identity);
     let keystore = Writer::prepare(Outside, seal, &offer.endorsement_key, owner, offer.now)?;
-    let (tree, receipt_key) = server.ask(&approval)?;
+    // A pool is no one machine.
+    let ((tree, receipt_key), second_key) = if server.is_hybrid() && hello.pool.is_none() {
+        let public = Bytes(runtime::second_key(hello.svn).ok_or(Refusal::Cpu)?.public());
+        let (keys, certificate) = server.ask_in(WITH_SECOND_KEY, &(approval, public))?;
+        (keys, Some(Certified { public, certificate }))
+    } else {
+        (server.ask(&approval)?, None)
+    };
     // The receipt key is encrypted already. It is stored first: once the tree is installed, the
     // host does not ask for this epoch again.
     Outside.call(Call::Store(File::receipt_key(major), receipt_key))?;
-    keystore.install(major, tree)
+    Ok(Provisioned { status: keystore.install(major, tree)?.status(), second_key })
 }
 
 /// The latest server time that the host accepts: it never sees the offer, by whose time keys are

@@ -8,9 +8,10 @@ mod tls;
 
 use format::Unreadable;
 use keystore::{SealKey, Writer};
-use protocol::enclave::{Description, Request, WIRE};
+use protocol::enclave::{Description, Provisioning, Request, WIRE};
 use protocol::provisioning::ProvisioningKey;
-use protocol::{Refusal, Svn, enrolment, quoting, wire};
+use protocol::quoting::Rejection;
+use protocol::{Refusal, Svn, enrolment, wire};
 use runtime::Outside;
 
 fn main() -> Result<(), Refusal> {
@@ -22,8 +23,8 @@ fn main() -> Result<(), Refusal> {
     runtime::serve_encoded(wire::MAX_FRAME, |bytes| match WIRE.decode(bytes) {
         Ok((_, request)) => answer(&seal, us, request),
         Err(Unreadable::Newer(_)) => {
-            let (_, request) = quoting::REQUESTS.decode(bytes).map_err(|_| Refusal::Malformed)?;
-            quote::answer(&seal, us, request)
+            let (_, request) = Provisioning::WIRE.decode(bytes).map_err(|_| Refusal::Malformed)?;
+            answer_in_version_2(&seal, us, request)
         }
         Err(Unreadable::Damaged) => Err(Refusal::Malformed),
     });
@@ -31,7 +32,7 @@ fn main() -> Result<(), Refusal> {
 }
 
 fn answer(seal: &SealKey, us: Description, request: Request) -> Result<Vec<u8>, Refusal> {
-    let keystore = match request {
+    let status = match request {
         Request::Describe => return Ok(WIRE.encode(&us)),
         Request::Enrol => {
             let manufacturer =
@@ -39,10 +40,28 @@ fn answer(seal: &SealKey, us: Description, request: Request) -> Result<Vec<u8>, 
             let verifier = provisioning_key(us.svn)?.verifier(us.cpu);
             return Ok(WIRE.encode(&enrolment::seal(manufacturer.expose(), &us, &verifier)?));
         }
-        Request::Rotate { now } => Writer::open(Outside, seal)?.rotate(now)?,
-        other => exchange::by_scram(seal, exchange::hello(us, other)?)?,
+        Request::Rotate { now } => Writer::open(Outside, seal)?.rotate(now)?.status(),
+        other => exchange::by_scram(seal, exchange::hello(us, other)?)?.status,
     };
-    Ok(WIRE.encode(&keystore.status()))
+    Ok(WIRE.encode(&status))
+}
+
+fn answer_in_version_2(
+    seal: &SealKey,
+    us: Description,
+    request: Provisioning,
+) -> Result<Vec<u8>, Refusal> {
+    let outcome: Result<_, Rejection> = match request {
+        Provisioning::Report { target } => return quote::report(us, &target),
+        Provisioning::Provision(request, None) => {
+            Ok(exchange::by_scram(seal, exchange::hello(us, request)?)?)
+        }
+        Provisioning::Provision(request, Some(evidence)) => {
+            quote::provision(seal, exchange::hello(us, request)?, *evidence)?
+        }
+        _ => return Err(Refusal::Malformed),
+    };
+    Ok(WIRE.encode(&outcome))
 }
 
 fn provisioning_key(svn: Svn) -> Result<ProvisioningKey, Refusal> {

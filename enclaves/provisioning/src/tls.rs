@@ -12,7 +12,7 @@ use protocol::quoting::{self, Answer, Claim};
 use protocol::wire::{self, Codec};
 use protocol::{Bytes, Refusal};
 use runtime::Outside;
-use rustls::{ClientConnection, Error, StreamOwned};
+use rustls::{ClientConnection, Error, NamedGroup, StreamOwned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tpm::RsaKey;
@@ -45,6 +45,12 @@ impl Server {
         self.stream.conn.export_keying_material([0; 32], EXPORTER_LABEL, None).map_err(broken)
     }
 
+    /// Whether the handshake used ML-KEM, as every server does that certifies second keys.
+    pub fn is_hybrid(&self) -> bool {
+        let group = self.stream.conn.negotiated_key_exchange_group();
+        group.is_some_and(|it| it.name() == NamedGroup::secp256r1MLKEM768)
+    }
+
     /// Checks that its pass lets it serve `hello`.
     pub fn check_covers(&self, hello: &Hello) -> Result<(), Refusal> {
         let covers = self.terms.as_ref().is_none_or(|it| it.cover(hello.provider, hello.major));
@@ -53,8 +59,17 @@ impl Server {
 
     /// Sends one message, and takes the answer.
     pub fn ask<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<T, Refusal> {
-        let frame = self.exchange(WIRE, message)?;
-        self.granted(WIRE.decode(&frame).map_err(broken)?.1)
+        self.ask_in(WIRE, message)
+    }
+
+    /// As [`Self::ask`], in the version of `codec`.
+    pub fn ask_in<T: DeserializeOwned>(
+        &mut self,
+        codec: Codec,
+        message: &impl Serialize,
+    ) -> Result<T, Refusal> {
+        let frame = self.exchange(codec, message)?;
+        self.granted(codec.decode(&frame).map_err(broken)?.1)
     }
 
     /// Sends SCRAM's proof, and takes the offer with any RSA key that must vouch for its TPM.
@@ -72,8 +87,7 @@ impl Server {
 
     /// Sends a signed claim, and takes the answer.
     pub fn claim(&mut self, claim: &Claim, signature: Bytes<64>) -> Result<Answer, Refusal> {
-        let frame = self.exchange(quoting::WIRE, &(claim, signature))?;
-        self.granted(quoting::WIRE.decode(&frame).map_err(broken)?.1)
+        self.ask_in(quoting::WIRE, &(claim, signature))
     }
 
     fn exchange(&mut self, codec: Codec, message: &impl Serialize) -> Result<Vec<u8>, Refusal> {

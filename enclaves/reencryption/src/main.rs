@@ -7,7 +7,9 @@ use protocol::enclave::Request;
 
 fn main() -> Result<(), Refusal> {
     runtime::serve_with_keys(|keys, request| match request {
-        Request::Reencrypt { authenticator, to } => keys.reencrypt(&authenticator, to),
+        Request::Reencrypt { authenticator, to } => {
+            keys.reencrypt_with(&authenticator, to, &runtime::second_key)
+        }
         _ => Err(Refusal::Malformed),
     })
 }

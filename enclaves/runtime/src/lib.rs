@@ -9,14 +9,16 @@ use std::thread;
 
 use keystore::{Keys, Reader, SealKey};
 use protocol::enclave::{ADDRESS, Call, Host, Request, WIRE};
+use protocol::second_key::SecondKey;
 use protocol::{Bytes, Refusal, Svn, wire};
 use serde::de::DeserializeOwned;
 use sgx_isa::{Keyname, Keypolicy, Keyrequest, Report};
 use unlock::attestation::Asker;
-use unlock::message::{Introduction, Peer, Reply, request_digest};
+use unlock::message::{Introduction, Peer, Reply, request_digest, version_for};
 use unlock::table::Trust;
 use unlock::{PayloadKey, Purpose};
 use zerocopy::{FromBytes, IntoBytes};
+use zeroize::Zeroizing;
 
 pub use wipe::thread as wipe_thread;
 
@@ -105,7 +107,8 @@ pub fn unlock(
 ) -> Result<PayloadKey, Refusal> {
     let peer = Peer::read_from_bytes(&Outside.call(Call::Introduce)?).map_err(|_| Refusal::Host)?;
     let introduction = Introduction { peer, request: request_digest(&authenticator) };
-    let (asker, hello) = Asker::new(&introduction, purpose).map_err(|_| Refusal::Cpu)?;
+    let greeting = Asker::in_version(version_for(&authenticator), &introduction, purpose);
+    let (asker, hello) = greeting.map_err(|_| Refusal::Cpu)?;
     let reply = Outside.call(Call::Unlock { authenticator, hello: hello.as_bytes().into() })?;
     let reply = Reply::ref_from_bytes(&reply).map_err(|_| Refusal::Host)?;
     asker.finish(reply, &Trust::manufacturer(mrsigner)).map_err(|_| Refusal::Unattested)
@@ -129,4 +132,9 @@ pub fn seal_key() -> Result<SealKey, Refusal> {
         ..Keyrequest::default()
     };
     Ok(SealKey::new(request.egetkey().map_err(|_| Refusal::Cpu)?, svn))
+}
+
+/// This machine's second key for `svn`. The CPU refuses versions past its own.
+pub fn second_key(svn: Svn) -> Option<lattice::SecretKey> {
+    Some(SecondKey::secret(&Zeroizing::new(SecondKey::request(svn).egetkey().ok()?)))
 }

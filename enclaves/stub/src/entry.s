@@ -19,6 +19,10 @@ TABLE:
 .hidden COMMITMENT
 COMMITMENT:
     .zero {commitment_size}
+.global ATTESTATION
+.hidden ATTESTATION
+ATTESTATION:
+    .zero 1
 
 .section .bss
 .balign 8

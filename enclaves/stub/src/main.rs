@@ -41,6 +41,8 @@ core::arch::global_asm!(
 unsafe extern "C" {
     safe static TABLE: Table;
     safe static COMMITMENT: Commitment;
+    /// The version of local attestation. It is measured, so the host cannot lower it.
+    safe static ATTESTATION: u8;
 }
 
 /// This much is hashed while it is still in the cache.
@@ -76,7 +78,8 @@ impl State {
             HostBuffer::new(mailbox, base, TABLE.enclave_size.get()).ok_or(Status::BadMailbox)?;
         match step {
             Step::Greet => {
-                let greeting = Asker::new(&host.read().message(), TABLE.purpose());
+                let greeting =
+                    Asker::in_version(ATTESTATION, &host.read().message(), TABLE.purpose());
                 let (asker, hello) = greeting.map_err(|_| Status::BadPeer)?;
                 host.write(&Mailbox::new(&hello));
                 (self.asker, self.next) = (Some(asker), Some(Step::Decrypt));

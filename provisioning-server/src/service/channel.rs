@@ -4,11 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hibe::Tree;
 use manufacturer::Keys;
 use p256::pkcs8::EncodePrivateKey;
 use protocol::Bytes;
-use protocol::provisioning::{Denial, EXPORTER_LABEL, Hello, Offer, Pass, WIRE, WITH_RSA_KEY};
+use protocol::provisioning::{
+    Denial, EXPORTER_LABEL, Hello, Offer, Pass, WIRE, WITH_RSA_KEY, WITH_SECOND_KEY,
+};
 use protocol::quoting::{self, Answer, Claim};
+use protocol::second_key::PublicBytes;
 use protocol::wire::{self, Codec};
 use rustls::ServerConfig;
 use rustls::crypto::ring;
@@ -30,8 +34,8 @@ use crate::Error;
 /// For the handshake, and for each message that a machine needs no help with.
 pub const STEP_TIME: Duration = Duration::from_secs(5);
 /// For the one that waits on its provider's signer and its TPM.
-pub const APPROVAL_TIME: Duration = Duration::from_secs(20);
-const MAX_MESSAGE: usize = 1024;
+const APPROVAL_TIME: Duration = Duration::from_secs(20);
+const MAX_MESSAGE: usize = 2048;
 
 /// A connection to a machine.
 pub struct Channel {
@@ -45,6 +49,14 @@ pub enum Opening {
     Claim(Box<Claim>, Bytes<64>),
 }
 
+/// What a machine gets.
+pub struct Issued {
+    pub tree: Tree,
+    pub receipt_key: Vec<u8>,
+    /// Of its second key, if it sent one.
+    pub certificate: Option<Vec<u8>>,
+}
+
 /// The server's side of TLS.
 pub fn tls(keys: &Keys) -> Result<Arc<ServerConfig>, Error> {
     let key = keys.tls_key()?.to_pkcs8_der().map_err(unusable)?;
@@ -53,8 +65,9 @@ pub fn tls(keys: &Keys) -> Result<Arc<ServerConfig>, Error> {
     let public = key.public_key().ok_or_else(|| unusable("the TLS key has no public half"))?;
     let presented = keys.pass().map_or_else(|| public.to_vec(), |pass| Pass::WIRE.encode(pass));
     let presented = CertifiedKey::new(vec![presented.into()], Arc::clone(&key));
-    #[expect(deprecated, reason = "it lacks post-quantum groups, as does the enclave")]
-    let provider = ring::default_provider();
+    #[expect(deprecated, reason = "it lacks post-quantum groups, so we add one")]
+    let mut provider = ring::default_provider();
+    provider.kx_groups.insert(0, &tls::Hybrid);
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(unusable)?
@@ -94,8 +107,17 @@ impl Channel {
         })
     }
 
-    pub async fn receive<T: DeserializeOwned>(&mut self, within: Duration) -> io::Result<T> {
-        decode(WIRE, &timeout(within, self.read_frame(MAX_MESSAGE)).await??)
+    pub async fn receive_proof(&mut self) -> io::Result<String> {
+        decode(WIRE, &timeout(STEP_TIME, self.read_frame(MAX_MESSAGE)).await??)
+    }
+
+    /// The provider's signature, and the machine's second key if it has one.
+    pub async fn receive_approval(&mut self) -> io::Result<(Vec<u8>, Option<PublicBytes>)> {
+        let body = timeout(APPROVAL_TIME, self.read_frame(MAX_MESSAGE)).await??;
+        match body.first() == Some(&WITH_SECOND_KEY.0.latest.0) {
+            true => decode(WITH_SECOND_KEY, &body).map(|(approval, key)| (approval, Some(key))),
+            false => decode(WIRE, &body).map(|approval| (approval, None)),
+        }
     }
 
     async fn read_frame(&mut self, limit: usize) -> io::Result<Vec<u8>> {
@@ -116,6 +138,12 @@ impl Channel {
     pub async fn offer(&mut self, offer: Offer, rsa_key: Option<RsaKey>) -> io::Result<()> {
         let Some(key) = rsa_key else { return self.send(Ok(offer)).await };
         self.write(WITH_RSA_KEY.frame(&Ok::<_, Denial>((offer, key))).into()).await
+    }
+
+    pub async fn issue(&mut self, issued: Issued) -> io::Result<()> {
+        let keys = (issued.tree, issued.receipt_key);
+        let Some(certificate) = issued.certificate else { return self.send(Ok(keys)).await };
+        self.write(WITH_SECOND_KEY.frame(&Ok::<_, Denial>((keys, certificate))).into()).await
     }
 
     async fn write(&mut self, frame: Zeroizing<Vec<u8>>) -> io::Result<()> {

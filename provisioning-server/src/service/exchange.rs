@@ -12,10 +12,11 @@ use p256::ecdsa::{Signature, VerifyingKey};
 use protocol::enclave::Description;
 use protocol::provisioning::{Denial, Hello, NEVER_ISSUED, Offer, SCRAM_ITERATIONS, Statement};
 use protocol::quoting::Rejection;
+use protocol::second_key::SecondKey;
 use protocol::{Bytes, Firmware, Major, Manufacturer, Timestamp, scram, wire};
 use tpm::{EndorsementKey, RsaKey};
 
-use super::channel::{APPROVAL_TIME, Channel, Opening, STEP_TIME};
+use super::channel::{Channel, Issued, Opening};
 use super::limits::Place;
 use super::observe::Outcome;
 use super::{Service, claim};
@@ -93,11 +94,14 @@ pub async fn attend(
         Err(_) if hello.major == NEVER_ISSUED => Outcome::Time,
         Err(denial) => Outcome::Denied(denial),
     });
-    if answer.is_ok() {
-        // The record is written before the key leaves, unless the log has stalled.
-        tokio::task::block_in_place(patience::log::flush);
+    match answer {
+        Ok(issued) => {
+            // The record is written before the key leaves, unless the log has stalled.
+            tokio::task::block_in_place(patience::log::flush);
+            channel.issue(issued).await?;
+        }
+        Err(denial) => channel.send::<()>(Err(denial)).await?,
     }
-    channel.send(answer).await?;
     channel.close().await
 }
 
@@ -132,7 +136,7 @@ async fn authenticate(
     );
     let scram = scram.map_err(|_| Denial::Malformed)?;
     channel.send(Ok(scram.first())).await?;
-    let proof: String = channel.receive(STEP_TIME).await?;
+    let proof = channel.receive_proof().await?;
 
     let machine = Description { cpu, svn };
     let known = service.registry.cpu(&*service.keys.read().await, machine).await?;
@@ -163,7 +167,7 @@ async fn grant(
     channel: &mut Channel,
     hello: &Hello,
     proved: Proved,
-) -> Result<(Tree, Vec<u8>), Stop> {
+) -> Result<Issued, Stop> {
     let Service { manufacturer, keys, clock, .. } = service;
     let Proved { endorsement_key, firmware, grounds } = proved;
     let now = clock.now();
@@ -183,7 +187,8 @@ async fn grant(
             is_new.then_some(admitted)
         }
     };
-    check_approval(&statement, &channel.receive::<Vec<u8>>(APPROVAL_TIME).await?)?;
+    let (approval, second_key) = channel.receive_approval().await?;
+    check_approval(&statement, &approval)?;
     if let Some(admitted) = to_pin {
         claim::pin(service, hello, &admitted).await?;
     }
@@ -197,7 +202,13 @@ async fn grant(
             .map(|it| keys.issue_receipt_key(manufacturer, &statement, it, hello.svn.enclave));
         let key = key.map(|key| key.as_ref().map(wire::encode).ok_or(Denial::Unavailable));
         let tree = issue(manufacturer, &keys, &statement, clock.now())?;
-        Ok((tree, key.transpose()?.unwrap_or_default()))
+        let certificate = second_key.map(|public| {
+            let key = SecondKey { svn: hello.svn, public };
+            keys.certify_second_key(&statement.identity, hello.major, &key)
+                .ok_or(Denial::Unavailable)
+        });
+        let receipt_key = key.transpose()?.unwrap_or_default();
+        Ok(Issued { tree, receipt_key, certificate: certificate.transpose()? })
     })
 }
 

@@ -11,6 +11,7 @@ mod replica;
 mod resource_manager;
 mod rig;
 mod sandbox;
+mod system;
 mod time;
 mod vendor;
 
@@ -33,7 +34,7 @@ pub use postgres::Postgres;
 pub(crate) use postgres::on_both_databases;
 pub use replica::Replica;
 pub use resource_manager::ResourceManager;
-pub use rig::{Answer, Rig, Tamper};
+pub use rig::{Answer, Rig, Tamper, steal_key};
 pub use sandbox::Sandbox;
 pub use time::{DAY, MINUTE};
 pub use vendor::Vendor;

@@ -9,7 +9,8 @@ use image::{Claims, SignedImage};
 use launch::steps::{self, Stub};
 use platform::Driver;
 use protocol::enclave::{Call, Host, Request};
-use protocol::{Refusal, Timestamp};
+use protocol::second_key::SecondKey;
+use protocol::{Refusal, Svn, Timestamp};
 use tpm_device::swtpm::Swtpm;
 use unlock::message::Reply;
 use zerocopy::{FromBytes, IntoBytes};
@@ -105,9 +106,17 @@ impl Rig {
 
     /// What a thief works out from the fuses. Signing a probe as the manufacturer gives the same.
     pub fn steal_seal_key(&self, sandbox: &Sandbox) -> [u8; 16] {
-        let claims = Claims { product: protocol::PRODUCT, version: 1, ..Claims::default() };
-        let (_, key) =
-            run_plain(&*self.cpu, &probe(&sandbox.manufacturer_key(), claims), "seal-key", b"");
-        key.try_into().unwrap()
+        steal_key(&*self.cpu, sandbox, "seal-key", b"")
     }
+
+    /// Likewise, the seal key behind the machine's second key.
+    pub fn steal_second_key(&self, sandbox: &Sandbox, svn: Svn) -> [u8; 16] {
+        steal_key(&*self.cpu, sandbox, "get-key", SecondKey::request(svn).as_ref())
+    }
+}
+
+/// What a probe that is signed as the manufacturer's enclaves are gets from `cpu`.
+pub fn steal_key(cpu: &dyn Driver, sandbox: &Sandbox, job: &str, input: &[u8]) -> [u8; 16] {
+    let claims = Claims { product: protocol::PRODUCT, version: 1, ..Claims::default() };
+    run_plain(cpu, &probe(&sandbox.manufacturer_key(), claims), job, input).1.try_into().unwrap()
 }

@@ -9,6 +9,8 @@ use encryptor::Package;
 use image::SigningKey;
 use launch::Host;
 use protocol::Manufacturer;
+use protocol::second_key::SecondKey;
+use receipt::SecondKeyCertificate;
 use rustix::process::Pid;
 use sgx_isa::Sigstruct;
 use tempfile::TempDir;
@@ -35,7 +37,11 @@ impl Sandbox {
 
     /// A copy of `tests/samples/1`, with nothing running.
     pub fn sample() -> Self {
-        let (sandbox, sample) = (Self::empty(), super::root().join("tests/samples/1"));
+        Self::copy_of("tests/samples/1")
+    }
+
+    pub fn copy_of(sample: &str) -> Self {
+        let (sandbox, sample) = (Self::empty(), super::root().join(sample));
         let copied = Command::new("cp").arg("-rT").args([&sample, &sandbox.dir]).status();
         assert!(copied.unwrap().success());
         sandbox
@@ -211,6 +217,21 @@ impl Sandbox {
 
     pub fn card(&self, host: &str) -> Card {
         Card::load(&self.dir.join(host).join(Host::CARD)).unwrap()
+    }
+
+    /// The key in the card of `host`, which must be certified.
+    pub fn second_key(&self, host: &str) -> SecondKey {
+        let (card, manufacturer) = (self.card(host), self.manufacturer());
+        let (root, key) = (manufacturer.certifying_key, card.ml_kem_key.unwrap());
+        let identity = card.identity_under(manufacturer.id()).unwrap();
+        SecondKeyCertificate::check(&card.ml_kem_certificate, root, &identity, key).unwrap()
+    }
+
+    /// Writes the card of `host` as the first release would have, after a `change`.
+    pub fn one_key_card(&self, host: &str, to: &str, change: impl FnOnce(&mut Card)) {
+        let mut card = self.card(host).with_second_key(None);
+        change(&mut card);
+        card.save(&self.dir.join(to)).unwrap();
     }
 
     pub fn host(&self, name: &str) -> Host {

@@ -7,6 +7,7 @@ use encryptor::{Package, PayloadKind};
 use keystore::{Keys, Reader, SealKey};
 use protocol::enclave::{Call, Host};
 use protocol::function::Workload;
+use protocol::second_key::SecondKey;
 use protocol::{Bytes, Refusal, Svn, aead, wire};
 use sealed::{Binding, Envelope, PackageKey};
 use sgx_isa::Report;
@@ -14,6 +15,11 @@ use unlock::{PayloadKey, Purpose};
 
 use crate::enclaves::{self, ENCLAVE};
 use crate::{PACKAGE_KEY, PAYLOAD_KEY, PLAINTEXT, PURPOSE, VECTORS, name};
+
+/// The machine's versions, and what its CPU gives for each seal key of those.
+pub const SVN: Svn = Svn { cpu: Bytes([1; 16]), enclave: 1 };
+/// See [`SVN`].
+pub const SEAL_KEY: [u8; 16] = [9; 16];
 
 pub static MACHINE: LazyLock<Keys> =
     LazyLock::new(|| wire::decode(&VECTORS["keystore"]["decodes--machine"]).unwrap());
@@ -55,7 +61,7 @@ pub fn package(bytes: &[u8]) -> Result<&'static str, String> {
 }
 
 pub fn keystore(bytes: &[u8]) -> Result<&'static str, String> {
-    let seal = SealKey::new([9; 16], Svn { cpu: Bytes([1; 16]), enclave: 1 });
+    let seal = SealKey::new(SEAL_KEY, SVN);
     assert!(Reader::new(Disk(bytes), seal).current().is_err(), "there are keys without a TPM");
     let keys: Keys = wire::decode(bytes).ok_or("malformed")?;
     let _ = keys.open(&VECTORS["authenticator"]["opens--machine"]);
@@ -71,7 +77,8 @@ pub fn release(
     caller: &Report,
     purpose: Purpose,
 ) -> Result<PayloadKey, String> {
-    let (_, body) = MACHINE.open(authenticator).map_err(name)?;
+    let derive = |svn| (svn == SVN).then(|| SecondKey::secret(&SEAL_KEY));
+    let (_, body, _) = MACHINE.open_with(authenticator, &derive).map_err(name)?;
     let key = body.release(caller, purpose).map_err(name)?;
     assert_eq!(*key.expose(), PAYLOAD_KEY);
     Ok(key)

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 pub use companions::SENSOR;
+pub use keys::{SEAL_KEY, SVN};
 
 type Judge = fn(&[u8]) -> Result<&'static str, String>;
 

@@ -65,6 +65,8 @@ fn a_card_reads_back_whatever_its_pool_is_called() {
             firmware: Firmware(rng.u32(..)),
             cpu: CpuId(Bytes([rng.u8(..); _])),
             pool: Some(name.try_into().unwrap()),
+            ml_kem_key: rng.bool().then(|| Bytes([rng.u8(..); _])),
+            ml_kem_certificate: vec![rng.u8(..); rng.usize(..3)],
         };
         std::fs::write(&file, card.to_text()).unwrap();
         assert!(Card::load(file.path()).unwrap() == card, "{}", *card.to_text());

@@ -145,7 +145,7 @@ fn with_another_key(package: &[u8], payload: usize, initrd: usize) -> Result<Vec
     let header = Authenticator::read(&package[16..payload])?.1.header;
     let params = Published::load("cloud/manufacturer.toml".as_ref())?.manufacturer.params;
     let ours = Authenticator::seal(&params, &header, &body).map_err(|why| anyhow!("{why:?}"))?;
-    Ok([&package[..16], &ours, &package[payload..]].concat())
+    Ok([&package[..12], &(ours.len() as u32).to_le_bytes(), &ours, &package[payload..]].concat())
 }
 
 fn find(bytes: &[u8], from: usize, text: &str) -> Result<usize> {

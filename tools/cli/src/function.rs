@@ -98,7 +98,10 @@ impl Pack {
             function.fuel(self.fuel).sealed_only(self.sealed_only).keep_warm(self.keep_warm);
         let (developer, recipient) = (self.key.load_or_make()?, self.recipient.load()?);
         let packed = developer.pack_function(&function, &recipient, &self.output);
-        pack::describe(&packed.map_err(|error| self.recipient.explain(error))?).print()
+        let facts = pack::describe(&packed.map_err(|error| self.recipient.explain(error))?);
+        self.recipient.warn_of_rsa(&developer);
+        recipient::warn_of_old_reader(&recipient, None);
+        facts.and(recipient::describe(&[recipient])).print()
     }
 }
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use daemon::quoting::{self, Quoting};
 use disk::Document;
+use documents::Published;
 use documents::time::{show, show_seconds};
-use documents::{Card, Published};
 use failure::{Code, Coded};
 use launch::request::{
     GetReport, GetServing, Provision, Report, Request, Rotate, Serving, StartOver, Trust,
@@ -66,7 +66,13 @@ pub enum Command {
     /// List the stored packages, and what becomes of each
     Packages(HostOption),
     /// Print the card that developers pack for
-    Card(HostOption),
+    Card {
+        #[command(flatten)]
+        host: HostOption,
+        /// Leave the second key out, for a developer who still has the first release
+        #[arg(long)]
+        one_key: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -148,11 +154,19 @@ pub fn run(command: Command) -> Result<()> {
             ui::start_log();
             Ok(daemon::serve(host.open()?, crate::clock(), epc.map(|size| size.0))?)
         }
-        Command::Card(host) => {
-            let Report { cpu, keys, problem, .. } = ask(&host.open()?, GetReport)?;
+        Command::Card { host, one_key } => {
+            let host = host.open()?;
+            let Report { cpu, keys, problem, .. } = ask(&host, GetReport)?;
             let none = || Error::new(Code::NotProvisioned, "this machine has no keys");
             let keys = keys.ok_or_else(|| problem.map_or_else(none, Error::from))?;
-            let card = Card::new(&keys.identity, cpu);
+            let mut card = host.card(&keys.identity, cpu);
+            if one_key {
+                card = card.with_second_key(None);
+            } else if card.ml_kem_key.is_none() && card.pool.is_none() {
+                ui::tell(
+                    "warning: this card has no second key; with this release's enclaves and server, `bellerophon host provision` gets one",
+                );
+            }
             if ui::wants_json() {
                 ui::print_json(&card)
             } else {
@@ -250,6 +264,7 @@ fn status(folder: &Host) -> Result<Facts> {
         facts = facts
             .with("manufacturer", identity.manufacturer.fingerprint)
             .and(inspect::place(&identity.provider, identity.firmware, &identity.target))
+            .with("post_quantum", folder.card(identity, report.cpu).ml_kem_key.is_some())
             .with("major_epoch", calendar.schedule.major_at(now))
             .with("minor_epoch", calendar.minor_at(now))
             .with("keys_for_major_epochs", majors)

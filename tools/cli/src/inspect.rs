@@ -45,7 +45,10 @@ fn package(path: &Path) -> Result<Description> {
     let file = PackageFile::load_to_describe(path)?;
     let Contents { package, payload, versions, .. } = file.contents()?;
     ui::mention(package.header.identity.manufacturer.silicon);
-    let header = header(&package.header).and(fleet(file.head()?.headers().map(|it| &it.identity)));
+    let head = file.head()?;
+    let header = header(&package.header)
+        .with("post_quantum", head.is_post_quantum())
+        .and(fleet(head.headers().map(|it| &it.identity)));
     let facts = match &payload {
         Payload::Program(signed) => kind("package").and(header).and(enclave(signed)),
         Payload::Function { enclave } => kind("function")
@@ -127,6 +130,7 @@ fn card(card: &Card) -> Facts {
         .with("manufacturer", card.manufacturer)
         .and(place(&card.provider(), card.firmware, &card.target()))
         .with("cpu", card.cpu)
+        .with("post_quantum", card.ml_kem_key.is_some())
 }
 
 fn manufacturer(Published { manufacturer, .. }: &Published) -> Facts {

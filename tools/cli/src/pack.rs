@@ -44,6 +44,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let developer = arguments.app.developer()?;
     let recipients = arguments.recipient.load_all()?;
     recipients.iter().try_for_each(|recipient| developer.check_scheme(recipient))?;
+    arguments.recipient.warn_of_rsa(&developer);
     let program = arguments.app.apply(program);
     let program = file.fill(program, &contents)?.allow_writable_code(allow_writable_code);
     for instruction in program.illegal_instructions() {
@@ -53,7 +54,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let doing = if file.is_wasm() { "Compiling and encrypting" } else { "Encrypting and signing" };
     let packed = ui::progress(doing, || developer.pack_for_all(&program, &recipients, &output));
-    let fleet = inspect::fleet(recipients.iter().map(|recipient| recipient.identity()));
+    let fleet = recipient::describe(&recipients);
     describe(&packed.map_err(|error| file.explain(error))?).and(fleet).print()
 }
 

@@ -2,13 +2,18 @@
 
 use std::path::PathBuf;
 
-use developer::{Card, Caution, Document, Published, Recipient, Target, Terms, Timestamp};
+use developer::{
+    Card, Caution, Developer, Document, PackageFile, Published, Recipient, Target, Terms, Timestamp,
+};
 use documents::time::{parse_expiry, show, show_seconds};
 use failure::Coded;
 use protocol::{Bytes, CpuId, PoolName};
 
 use crate::error::{Error, Result, advice};
-use crate::ui;
+use crate::inspect;
+use crate::ui::{self, Facts};
+
+const ONE_KEY: &str = "the manufacturer's master key or a quantum computer would open this";
 
 #[derive(clap::Args)]
 #[group(id = "recipient")]
@@ -31,6 +36,9 @@ pub struct Arguments {
     /// Refuse any card but this pool's, and let the provider move it to any of its machines
     #[arg(long, value_name = "NAME", value_parser = |name: &str| PoolName::try_from(name.to_owned()), conflicts_with = "any_machine")]
     pool: Option<PoolName>,
+    /// Refuse a card without the machine's second, post-quantum key, which is used wherever there is one
+    #[arg(long, conflicts_with_all = ["any_machine", "pool"])]
+    post_quantum: bool,
     #[command(flatten)]
     pins: Pins,
 }
@@ -50,13 +58,13 @@ impl Arguments {
     pub fn load(&self) -> Result<Recipient> {
         let [card] = &self.cards[..] else {
             return Err(Error::usage(
-                "only `pack`, `volume pack` and `vm pack` take several --for; name one card, a pool's, or --any-machine",
+                "only `pack`, `volume pack` and `vm pack` take several --for; run this once for each card, or name a pool's or --any-machine",
             ));
         };
         self.check(&Published::load(&self.manufacturer)?, &Card::load(card)?)
     }
 
-    /// Every recipient, once each.
+    /// Every recipient, once each, and with its second key if any card has that.
     pub fn load_all(&self) -> Result<Vec<Recipient>> {
         let (published, mut all) = (Published::load(&self.manufacturer)?, Vec::<Recipient>::new());
         for path in &self.cards {
@@ -67,8 +75,10 @@ impl Arguments {
                         _ => Error::new(error.code, format_args!("{}: {error}", path.display())),
                     }
                 })?;
-            if all.iter().all(|other| other.identity() != recipient.identity()) {
-                all.push(recipient);
+            match all.iter_mut().find(|other| other.identity() == recipient.identity()) {
+                Some(other) if !other.is_post_quantum() => *other = recipient,
+                Some(_) => {}
+                None => all.push(recipient),
             }
         }
         Ok(all)
@@ -79,6 +89,7 @@ impl Arguments {
         let mut terms = Terms::until(self.expires);
         (terms.any_machine, terms.pins) = (self.any_machine, (&self.pins).into());
         terms.target = self.cpu.map(Target::Machine).or(self.pool.clone().map(Target::Pool));
+        terms.post_quantum = self.post_quantum;
         let recipient = Recipient::new(published, card, &terms, crate::now())?;
         for caution in recipient.cautions() {
             match caution {
@@ -92,10 +103,25 @@ impl Arguments {
                     show_seconds(*added),
                     show_seconds(card.minor.seconds())
                 )),
+                Caution::OneKey => ui::tell(match &recipient.identity().target {
+                    Target::Machine(cpu) => format!(
+                        "warning: the card of CPU {cpu} has no second key, so {ONE_KEY}. Ask the provider for a new card, or refuse such cards with --post-quantum"
+                    ),
+                    _ => format!("note: only a single machine has a second key, so {ONE_KEY}"),
+                }),
                 _ => {}
             }
         }
         Ok(recipient)
+    }
+
+    /// With --post-quantum, warns of what the second key does not cover for this developer.
+    pub fn warn_of_rsa(&self, developer: &Developer) {
+        if self.post_quantum && developer.rests_on_rsa() {
+            ui::tell(
+                "warning: sealed results and a WASI program's packed arguments rest on your RSA key, which a quantum computer would find. Use --app, or for a function a key from `keygen --scheme hash-pq`",
+            );
+        }
     }
 
     /// Names the manufacturer's file, if the failure is about its function enclave.
@@ -111,6 +137,20 @@ impl Arguments {
             other => return other.into(),
         };
         Error::new(code, message)
+    }
+}
+
+/// Whether all of `recipients` have a second key, and each target if there are several.
+pub fn describe(recipients: &[Recipient]) -> Facts {
+    Facts::default()
+        .with("post_quantum", recipients.iter().all(Recipient::is_post_quantum))
+        .and(inspect::fleet(recipients.iter().map(Recipient::identity)))
+}
+
+/// Warns if the key of an input for `package`, or else of a function, will cross a curve alone.
+pub fn warn_of_old_reader(recipient: &Recipient, package: Option<&PackageFile>) {
+    if recipient.has_old_reader(package) {
+        ui::tell(format_args!("warning: {}", developer::Error::OldReader));
     }
 }
 

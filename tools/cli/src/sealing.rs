@@ -82,9 +82,11 @@ impl Seal {
         let developer = self.key.load()?;
         developer.check_own(&package)?;
         let recipient = self.recipient.load()?;
+        self.recipient.warn_of_rsa(&developer);
 
         if !is_function && self.call.is_empty() {
             let prepared = developer.prepare_input(&package, &recipient)?;
+            recipient::warn_of_old_reader(&recipient, Some(&package));
             let input = source(self.input.as_deref())?;
             return deliver_sealed(self.output.as_deref(), &recipient, |out| {
                 prepared.seal(input, out)
@@ -100,6 +102,7 @@ impl Seal {
                 ),
                 other => self.recipient.explain(other),
             })?;
+        recipient::warn_of_old_reader(&recipient, None);
         let sealed = prepared.seal(&self.call.with_input(self.input)?)?;
         deliver_sealed(self.output.as_deref(), &recipient, |out| out.write_all(&sealed))
     }
@@ -247,6 +250,7 @@ fn deliver_sealed(
         return facts
             .with("reencrypt_by", deadline)
             .with("expires", show(recipient.expires()))
+            .with("post_quantum", recipient.is_post_quantum())
             .print();
     }
     if let Some(deadline) = deadline {

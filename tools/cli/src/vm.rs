@@ -106,9 +106,8 @@ impl Pack {
         let (header, policy) =
             ui::progress("Encrypting", || machine.pack(&recipients, &self.output))?;
         ui::mention(header.identity.manufacturer.silicon);
-        let fleet = inspect::fleet(recipients.iter().map(|it| it.identity()));
         inspect::header(&header)
-            .and(fleet)
+            .and(recipient::describe(&recipients))
             .with("mrtd", policy.mrtd)
             .with("rtmr1", policy.rtmr1)
             .print()

@@ -46,8 +46,7 @@ pub fn run(Command::Pack(arguments): Command) -> Result<()> {
         app.pack_volume(&volume, &recipients, &output)
     })?;
     ui::mention(header.identity.manufacturer.silicon);
-    let facts =
-        inspect::header(&header).and(inspect::fleet(recipients.iter().map(|it| it.identity())));
+    let facts = inspect::header(&header).and(recipient::describe(&recipients));
     facts.with("name", name).with("serial", serial).with("min_version", min_app_version).print()
 }
 

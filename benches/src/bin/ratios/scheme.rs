@@ -1,13 +1,15 @@
-//! Opening, sealing and re-encrypting an authenticator.
+//! Opening, sealing and re-encrypting an authenticator with both keys.
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use bellerophon_benches::client::SVN;
 use hibe::{Params, Tree};
 use hohibe::kem::HybridKem;
 use protocol::authenticator::{Authenticator, Body, Header};
+use protocol::second_key::SecondKey;
 use protocol::{Bytes, CpuId, Firmware, Identity, Major, ManufacturerId, Period, Provider};
-use protocol::{PublicKey, Refusal, Schedule, Silicon, Target, Timestamp};
+use protocol::{PublicKey, Refusal, Schedule, Silicon, Svn, Target, Timestamp};
 use rand::thread_rng;
 use sgx_isa::Sigstruct;
 use unlock::{PayloadKey, Purpose};
@@ -38,10 +40,13 @@ pub fn rows(_: &Cloud, table: &mut Table) -> Result<()> {
     table.compare("open", 1.0 / 2.5, 501, [&mut open(DEFAULT_PERIODS)?, &mut || cpu(decrypt)])?;
 
     let Machine { params, header, .. } = Machine::new(DEFAULT_PERIODS)?;
+    let second_key = second_key();
     let mut seal = || {
         let mut header = header.clone();
         header.identity.target = Target::Machine(CpuId(Bytes(fastrand::u128(..).to_le_bytes())));
-        cpu(|| Authenticator::seal(&params, &header, &body()).map_err(refused))
+        cpu(|| {
+            Authenticator::seal_with(&params, &header, &body(), Some(&second_key)).map_err(refused)
+        })
     };
     table.compare("seal", 1.0 / 10.0, 101, [&mut seal, &mut || cpu(encrypt)])?;
 
@@ -53,22 +58,25 @@ pub fn rows(_: &Cloud, table: &mut Table) -> Result<()> {
 
 pub fn reencrypt() -> Result<impl FnMut() -> Result<Duration>> {
     let Machine { params, header, tree } = Machine::new(DEFAULT_PERIODS)?;
-    let bytes = Authenticator::seal(&params, &header, &body()).map_err(refused)?;
+    let bytes = Authenticator::seal_with(&params, &header, &body(), Some(&second_key()));
+    let bytes = bytes.map_err(refused)?;
     let reencrypt = move || {
         let parsed = Authenticator::parse(&bytes).ok_or(Refusal::Malformed)?;
-        let body = parsed.open(&params, &tree)?;
-        Authenticator::seal(&params, &Header { major: Major(1), ..parsed.header }, &body)
+        let (body, second_key) = parsed.open_with(&params, &tree, &derive)?;
+        let header = Header { major: Major(1), ..parsed.header };
+        Authenticator::seal_with(&params, &header, &body, second_key.as_ref())
     };
     Ok(move || cpu(|| reencrypt().map_err(refused)))
 }
 
 fn open(periods: (u32, u32)) -> Result<impl FnMut() -> Result<Duration>> {
     let Machine { params, header, tree } = Machine::new(periods)?;
-    let bytes = Authenticator::seal(&params, &header, &body()).map_err(refused)?;
+    let bytes = Authenticator::seal_with(&params, &header, &body(), Some(&second_key()));
+    let bytes = bytes.map_err(refused)?;
     Ok(move || {
         cpu(|| {
             let parsed = Authenticator::parse(&bytes).ok_or(Refusal::Malformed);
-            parsed.and_then(|parsed| parsed.open(&params, &tree)).map_err(refused)
+            parsed.and_then(|parsed| parsed.open_with(&params, &tree, &derive)).map_err(refused)
         })
     })
 }
@@ -101,6 +109,15 @@ impl Machine {
         };
         Ok(Self { tree: Tree::new(&params, key, 0)?, params, header })
     }
+}
+
+/// As in an enclave, it is made again from its seed for each use.
+fn derive(_: Svn) -> Option<lattice::SecretKey> {
+    Some(SecondKey::secret(&[8; 16]))
+}
+
+fn second_key() -> SecondKey {
+    SecondKey { svn: SVN, public: Bytes(derive(SVN).expect("it has a seed").public()) }
 }
 
 fn body() -> Body {

@@ -19,7 +19,7 @@ const ROUNDS: usize = 301;
 
 pub fn rows(cloud: &Cloud, table: &mut Table) -> Result<()> {
     prepare(cloud)?;
-    table.compare("unlock", 6.0, ROUNDS, [&mut unlock(cloud)?, &mut pairing])?;
+    table.compare("unlock", 5.0, ROUNDS, [&mut unlock(cloud)?, &mut pairing])?;
     // The enclave runs no module that is in clear, so there is nothing to subtract: this is the
     // whole call, and an upper bound on what its encryption costs.
     let [plain, sealed, pairing] = take_turns(

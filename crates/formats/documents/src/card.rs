@@ -1,6 +1,7 @@
 //! A machine's card.
 
 use disk::Document;
+use protocol::second_key::{Certified, PublicBytes};
 use protocol::{
     Bytes, CpuId, Firmware, Identity, ManufacturerId, Period, PoolName, Provider, PublicKey,
     Silicon, Target,
@@ -28,15 +29,27 @@ pub struct Card {
     pub cpu: CpuId,
     /// Present on a load balancer. Packages are then for the pool, not the CPU.
     pub pool: Option<PoolName>,
+    /// The machine's second key. Only its certificate shows that it is not the provider's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ml_kem_key: Option<PublicBytes>,
+    /// That certificate, or nothing.
+    #[serde(with = "hex", default, skip_serializing_if = "Vec::is_empty")]
+    pub ml_kem_certificate: Vec<u8>,
 }
 
 impl Document for Card {
     const KIND: &str = "card";
     const ABOUT: &str = "A machine that Bellerophon packages can be made for. This file is public.";
+    const VERSION: u8 = 2;
+
+    /// Every release reads one with no second key.
+    fn version(&self) -> u8 {
+        if self.ml_kem_key.is_some() { Self::VERSION } else { 1 }
+    }
 }
 
 impl Card {
-    /// The card of the CPU that holds keys for `identity`.
+    /// The card of the CPU that holds keys for `identity`, with no second key.
     pub fn new(identity: &Identity, cpu: CpuId) -> Self {
         Self {
             manufacturer: identity.manufacturer.fingerprint,
@@ -46,7 +59,16 @@ impl Card {
             firmware: identity.firmware,
             cpu,
             pool: identity.target.pool().cloned(),
+            ml_kem_key: None,
+            ml_kem_certificate: Vec::new(),
         }
+    }
+
+    /// The same card, with this second key or with none.
+    #[must_use]
+    pub fn with_second_key(self, key: Option<Certified>) -> Self {
+        let (ml_kem_key, certificate) = key.map(|it| (it.public, it.certificate)).unzip();
+        Self { ml_kem_key, ml_kem_certificate: certificate.unwrap_or_default(), ..self }
     }
 
     /// The provider that it names.

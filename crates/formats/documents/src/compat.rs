@@ -1,22 +1,15 @@
-//! The first release's methods, whose errors have no type.
+//! The first release's method, whose error has no type.
 
 use std::path::Path;
 
 use failure::Failure;
-use protocol::{Identity, Manufacturer, ManufacturerId};
+use protocol::Manufacturer;
 
-use crate::{Card, ManufacturerFile, Published};
+use crate::{ManufacturerFile, Published};
 
 #[doc(hidden)]
 impl ManufacturerFile {
     pub fn read(path: &Path) -> Result<Manufacturer, Failure> {
         Ok(Published::load(path)?.manufacturer)
-    }
-}
-
-#[doc(hidden)]
-impl Card {
-    pub fn identity(&self, manufacturer: ManufacturerId) -> Result<Identity, Failure> {
-        Ok(self.identity_under(manufacturer)?)
     }
 }

@@ -8,6 +8,7 @@ use std::io::Write;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use image::{Error, Image, PAGE, Program, R, Region};
 use unlock::commitment::Commitment;
+use unlock::message::POST_QUANTUM_VERSION;
 use unlock::table::Table;
 use zerocopy::FromBytes;
 use zeroize::Zeroizing;
@@ -63,12 +64,14 @@ impl<'a> Audit<'a> {
         ) else {
             return Ok(false);
         };
+        let attestation = self.pages_from(layout.in_stub("ATTESTATION")?).first();
+        let post_quantum = attestation == Some(&POST_QUANTUM_VERSION);
         let Protected { ranges, digests, secrets } =
             layout.protect(allow_writable_code, |range, pages| {
                 self.copy_filling(range.offset.get(), pages);
             })?;
         let commitment = commitment.for_code(self.salt, &digests, secrets);
-        let rebuilt = layout.finish(table.trust, ranges, commitment);
+        let rebuilt = layout.finish(table.trust, ranges, commitment, post_quantum);
         Ok(rebuilt.is_ok_and(|(image, _)| image.mrenclave() == self.image.mrenclave()))
     }
 

@@ -61,7 +61,7 @@ pub fn encrypt_with(
     let own = Zeroizing::new([*options.package_key.expose(), options.mrsigner]);
     let own = (sdk::link::ENTRY.as_bytes(), own.as_flattened());
     let salt = options.package_key.disclosure();
-    let recipe = audit::seal_recipe(&salt, extras.recipe);
+    let (recipe, post_quantum) = (audit::seal_recipe(&salt, extras.recipe), extras.post_quantum);
     let tail = extras.lay_out(program, own, options.secrets)?;
     let mut layout = Layout::new(program, options.stub, tail, recipe)?;
 
@@ -70,6 +70,6 @@ pub fn encrypt_with(
         layout.protect(options.allow_writable_code, |range, pages| range.cipher(&key)(pages))?;
     let commitment = Commitment::new(&key, &salt, &digests, secrets);
     let (image, purpose) =
-        layout.finish(Trust::manufacturer(options.mrsigner), ranges, commitment)?;
+        layout.finish(Trust::manufacturer(options.mrsigner), ranges, commitment, post_quantum)?;
     Ok(Encrypted { image, key, purpose })
 }

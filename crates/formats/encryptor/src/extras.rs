@@ -16,6 +16,8 @@ pub struct Extras<'a> {
     pub entries: &'a [(&'a [u8], &'a [u8])],
     /// What an auditor needs, beside the program, to lay it out again.
     pub recipe: &'a [u8],
+    /// Has the stub ask in version 2 of local attestation, which the first release's enclaves do not answer.
+    pub post_quantum: bool,
 }
 
 /// Pages for a runtime, which start at a fixed distance from the table of secrets.

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use format::Unreadable;
-use protocol::authenticator::Header;
+use protocol::authenticator::{Authenticator, Header};
 use protocol::wire::Codec;
 use sealed::head;
 
@@ -28,6 +28,13 @@ impl Head {
     /// What each authenticator claims.
     pub fn headers(&self) -> impl ExactSizeIterator<Item = &Header> {
         self.0.iter().map(|(header, _)| header)
+    }
+
+    /// Whether each needs its machine's second key. One that does not would give the same κ without.
+    pub fn is_post_quantum(&self) -> bool {
+        self.0
+            .iter()
+            .all(|(_, bytes)| Authenticator::parse(bytes).is_some_and(|it| it.has_second_key()))
     }
 
     /// The authenticator at that place among [`Self::headers`].

@@ -14,6 +14,7 @@ use image::{Content, Elf, Error, Filling, Image, PAGE, Program, R, Region};
 use sgx_isa::SecinfoFlags;
 use unlock::Purpose;
 use unlock::commitment::{Commitment, Digests};
+use unlock::message::{POST_QUANTUM_VERSION, VERSION};
 use unlock::table::{MAX_RANGES, Range, STACK_SIZE, Table, Trust};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -104,6 +105,7 @@ impl<'a> Layout<'a> {
         trust: Trust,
         ranges: [Range; MAX_RANGES],
         commitment: Commitment,
+        post_quantum: bool,
     ) -> Result<(Image<'static>, Purpose), Error> {
         let gate = self.in_stub("gate")?;
         let Self { program, stub, stub_offset, segments: mut regions, thread, .. } = self;
@@ -122,9 +124,11 @@ impl<'a> Layout<'a> {
             trust,
             ranges,
         };
+        let attestation = if post_quantum { POST_QUANTUM_VERSION } else { VERSION };
         let patches = [
             (stub.symbol("TABLE")?.start, table.as_bytes()),
             (stub.symbol("COMMITMENT")?.start, commitment.as_bytes()),
+            (stub.symbol("ATTESTATION")?.start, attestation.as_bytes()),
         ];
         let stub_pages = stub.segments(&patches, None)?.into_iter();
 

@@ -65,8 +65,13 @@ impl SigningKey {
 
     /// Measures and signs `image`. Every attribute is pinned, DEBUG included.
     pub fn sign<'a>(&self, image: Image<'a>, claims: Claims) -> SignedImage<'a> {
+        self.sign_marked(image, claims, 0)
+    }
+
+    /// As [`Self::sign`], with `mark` in SWDEFINED, which the CPU ignores.
+    pub fn sign_marked<'a>(&self, image: Image<'a>, claims: Claims, mark: u32) -> SignedImage<'a> {
         let mut sigstruct = unsigned(self.0.modulus(), RSA_EXPONENT, claims);
-        sigstruct.enclavehash = image.mrenclave();
+        (sigstruct.enclavehash, sigstruct.swdefined) = (image.mrenclave(), mark);
         self.fill(&mut sigstruct).expect("a valid key signs a hash");
         SignedImage { image, sigstruct, token: Vec::new() }
     }

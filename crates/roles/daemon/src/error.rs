@@ -134,6 +134,10 @@ pub enum Error {
     CannotKeepWarm,
     #[error("this CPU's enclaves cannot check a TDX guest; `bellerophon doctor` says more")]
     NoTdx,
+    #[error(
+        "this was made with --post-quantum, and the program asks for its key by P-256 alone; build it with this release's SDK"
+    )]
+    OldReader,
     #[error("the function failed: its enclave ran out of memory or stopped")]
     FunctionStopped,
     #[error("this machine has no receipt key for now")]
@@ -236,6 +240,7 @@ impl Coded for Error {
             Self::UnknownEnclave(_) => Code::UnknownEnclave,
             Self::ReplacedEnclave(_) => Code::ReplacedEnclave,
             Self::NoTdx => Code::Cpu,
+            Self::OldReader => Code::NotPostQuantum,
             Self::CannotKeepWarm => Code::Malformed,
             Self::FunctionStopped => Code::FunctionFailed,
             Self::NoReceiptKey | Self::StaleReceiptKey => Code::NoReceiptKey,

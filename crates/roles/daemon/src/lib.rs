@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod answer;
+mod card;
 mod carrier;
 mod chip;
 mod enclaves;

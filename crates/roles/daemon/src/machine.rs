@@ -60,8 +60,20 @@ impl Machine {
 
     /// Passes a stub's hello to the decryption enclave, and returns its reply.
     pub fn unlock(&self, authenticator: Vec<u8>, hello: Vec<u8>) -> Result<Vec<u8>> {
+        let is_by_a_curve_alone = hello.first() == Some(&unlock::message::VERSION)
+            && Authenticator::parse(&authenticator).is_some_and(|it| it.has_second_key());
         let request = WIRE.encode(&Request::Unlock { authenticator: authenticator.clone(), hello });
-        self.metrics.count("unlock", self.open_with(Reader::Decryption, &request, &authenticator))
+        let answer = match self.open_with(Reader::Decryption, &request, &authenticator) {
+            Err(error) if is_by_a_curve_alone && error.refusal() == Some(&Refusal::Unattested) => {
+                Err(Error::OldReader)
+            }
+            Ok(reply) if is_by_a_curve_alone => {
+                tracing::warn!("a key with both layers went to its enclave by P-256 alone");
+                Ok(reply)
+            }
+            answer => answer,
+        };
+        self.metrics.count("unlock", answer)
     }
 
     /// As [`Self::unlock`], for a virtual machine.

@@ -9,8 +9,8 @@ use documents::Enrolment;
 use failure::{Code, Kind};
 use launch::Host;
 use protocol::Timestamp;
-use protocol::enclave::{self, Status};
-use protocol::quoting::{Evidence, REQUESTS, Rejection, Request};
+use protocol::enclave::{Provisioned, Provisioning, Request};
+use protocol::quoting::{Evidence, Rejection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sgx_isa::Targetinfo;
@@ -74,7 +74,7 @@ impl Enclaves {
     pub(crate) fn keep_quote(&self) -> Result<()> {
         let Some(Quoting { aesm }) = Quoting::of(&self.host)? else { return Ok(()) };
         let report = |target: &[u8]| -> Result<Vec<u8>> {
-            let request = Request::Report { target: target.into() };
+            let request = Provisioning::Report { target: target.into() };
             self.ask_about_quote(self.carrier.share(), Timestamp(0), &request)
         };
         let (path, present) = (self.host.join(QUOTE), report(Targetinfo::default().as_ref())?);
@@ -96,8 +96,8 @@ impl Enclaves {
         &self,
         server: Carrier,
         latest: Timestamp,
-        request: enclave::Request,
-    ) -> Result<Status> {
+        request: Request,
+    ) -> Result<Provisioned> {
         let (path, file) = (self.host.join(QUOTE), self.host.join(Host::ENROLMENT));
         let enrolment = Enrolment::load(&file)?;
         let key = EndorsementKey::from_bytes(&enrolment.endorsement_key);
@@ -106,8 +106,8 @@ impl Enclaves {
             endorsement_key: key.map_err(|_| Error::DamagedEnrolment(file))?,
             certificates: enrolment.endorsement_certificate,
         };
-        let request = Request::Provision(request, evidence.into());
-        let outcome: Result<Status, Rejection> = self.ask_about_quote(server, latest, &request)?;
+        let request = Provisioning::Provision(request, Some(evidence.into()));
+        let outcome: Result<_, Rejection> = self.ask_about_quote(server, latest, &request)?;
         outcome.map_err(|Rejection { code, why }| {
             let code = Code::named(&code, Kind::Refused);
             // A newer quoting enclave or certificate gives a better quote of the same report.
@@ -122,9 +122,10 @@ impl Enclaves {
         &self,
         carrier: Carrier,
         latest: Timestamp,
-        request: &Request,
+        request: &Provisioning,
     ) -> Result<T> {
-        self.ask_provisioning_encoded(carrier, latest, REQUESTS.encode(request)).map_err(|error| {
+        let request = Provisioning::WIRE.encode(request);
+        self.ask_provisioning_encoded(carrier, latest, request).map_err(|error| {
             match error.refusal() {
                 Some(protocol::Refusal::Malformed) => Error::EnclavesCannotQuote,
                 _ => error,

@@ -31,6 +31,13 @@ pub fn explain(refusal: &Refusal, now: Timestamp) -> (Code, String) {
             Code::OtherProvider,
             format!("the package is for another provider's machines; {REPACK}"),
         ),
+        Refusal::OtherFirmware { package, machine } if package == machine => (
+            Code::OtherFirmware,
+            format!(
+                "the package is for a second key that this machine does not have, as after a return to \
+                 older firmware or enclaves, or a reset of SGX; {REPACK}"
+            ),
+        ),
         Refusal::OtherFirmware { package, machine } => (
             Code::OtherFirmware,
             format!(

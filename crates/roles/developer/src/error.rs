@@ -76,6 +76,18 @@ pub enum Error {
     OldFirmware { named_by: NamedBy, firmware: Firmware, minimum: u32 },
     #[error("the card names {named}, not {pinned}")]
     OtherTarget { named: Target, pinned: Target },
+    #[error(
+        "the manufacturer did not certify the card's second key for that machine: the card was \
+         changed or damaged; get it again"
+    )]
+    UncertifiedKey,
+    #[error("{}", no_second_key(.0))]
+    NoSecondKey(Target),
+    #[error(
+        "the first release's code would fetch this key, by P-256 alone; build the program with this \
+         release's SDK and pack it again, or for a function get the manufacturer's present file"
+    )]
+    OldReader,
     #[error("the expiry {} has passed: it is {}", show(*expires), show(*now))]
     ExpiryPassed { expires: Timestamp, now: Timestamp },
     #[error("the manufacturer's parameters are too shallow for the card's minor period")]
@@ -162,7 +174,8 @@ impl Coded for Error {
             Self::Newer(_) => Code::NewerVersion,
             Self::BadKey(..) | Self::BadPublicKey(_) | Self::NotASignature => Code::BadKey,
             Self::SignerFailed(_) => Code::Environment,
-            Self::WrongSignature | Self::OtherDisclosure => Code::Forged,
+            Self::WrongSignature | Self::OtherDisclosure | Self::UncertifiedKey => Code::Forged,
+            Self::NoSecondKey(_) | Self::OldReader => Code::NotPostQuantum,
             Self::OtherSigner => Code::WrongKey,
             Self::OtherApp => Code::OtherApp,
             Self::OtherProgram => Code::OtherProgram,
@@ -191,6 +204,15 @@ impl Coded for Error {
             Self::ForgedResult | Self::ReceiptRejected(_) => Code::Forged,
             Self::OtherMachine { .. } | Self::OtherTarget { .. } => Code::OtherMachine,
         }
+    }
+}
+
+fn no_second_key(target: &Target) -> &'static str {
+    match target {
+        Target::Machine(_) => {
+            "the card has no second, post-quantum key; ask the provider for a card from an upgraded machine"
+        }
+        _ => "only a single machine has a second, post-quantum key; name each machine's own card",
     }
 }
 

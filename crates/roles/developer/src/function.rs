@@ -87,6 +87,7 @@ impl Developer {
         path: impl AsRef<Path>,
     ) -> Result<Packed> {
         let enclave = recipient.function_enclave()?;
+        recipient.check_reader(None)?;
         let (id, package_key) = self.new_package();
         let workload = Workload {
             package_key: (*package_key.expose()).into(),

@@ -95,13 +95,14 @@ impl Developer {
     ) -> Result<(Addressed<'a>, Contents<'a>)> {
         let contents = file.contents()?;
         let header = &contents.package.header;
-        let (id, package_key) = (header.package, self.package_key(&header.package)?);
+        let (id, package_key) = (header.package, self.own_key(file)?);
         if recipient.identity().manufacturer != header.identity.manufacturer {
             return Err(Error::OtherManufacturer);
         }
         if let Payload::Input | Payload::Request | Payload::Volume { .. } = contents.payload {
             return Err(file.is_not(&contents.payload, "a package").into());
         }
+        recipient.check_reader(Some(file))?;
         Ok((Addressed { developer: self, recipient, id, package_key }, contents))
     }
 
@@ -116,9 +117,17 @@ impl Addressed<'_> {
     /// Gives a new input's key to `enclave`, for the program or workload whose hash is `reader`.
     fn prepare(self, enclave: &Sigstruct, reader: &[u8; 32]) -> Result<PreparedInput> {
         let mut envelope = Envelope { authenticator: Vec::new(), salt: random() };
-        let key = self.developer.input_key(&envelope);
+        let derived = self.developer.input_key(&envelope);
+        // A quantum computer finds an RSA key, and all that derives from it. So with a second key κ is
+        // random, and the developer keeps only what opens the result.
+        let (id, key) = if self.recipient.is_post_quantum() {
+            let key = PayloadKey::new(random());
+            (Bytes(envelope.binding(&key).hide(&derived)), key)
+        } else {
+            (self.id, derived)
+        };
         let body = Body::new(&key, enclave, envelope.purpose(reader));
-        envelope.authenticator = self.recipient.authenticator(self.id, &body)?;
+        envelope.authenticator = self.recipient.authenticator(id, &body)?;
         Ok(PreparedInput { envelope, key, package_key: self.package_key })
     }
 }

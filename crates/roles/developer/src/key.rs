@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use disk::Access;
-use encryptor::PackageFile;
+use encryptor::{Contents, PackageFile, Payload};
 use image::{Author, SigningKey};
 use protocol::Bytes;
 use sealed::{Envelope, PackageKey};
@@ -90,6 +90,11 @@ impl Developer {
         Scheme::of(self.hash_key().map(HashKey::strength))
     }
 
+    /// Whether results and disclosures derive from an RSA key, which a quantum computer would find.
+    pub fn rests_on_rsa(&self) -> bool {
+        self.app.is_none() && self.scheme() == Scheme::Rsa
+    }
+
     /// MRSIGNER of this developer's programs.
     pub fn mrsigner(&self) -> [u8; 32] {
         self.signer.mrsigner()
@@ -102,7 +107,15 @@ impl Developer {
 
     /// Fails unless this key made the package's id. Sealing and opening both start with this check.
     pub fn check_own(&self, package: &PackageFile) -> Result<()> {
-        self.package_key(&package.contents()?.package.header.package).map(drop)
+        self.own_key(package).map(drop)
+    }
+
+    pub(crate) fn own_key(&self, file: &PackageFile) -> Result<PackageKey> {
+        let Contents { package, payload, .. } = file.contents()?;
+        self.package_key(&package.header.package).map_err(|error| match payload {
+            Payload::Program(_) | Payload::Function { .. } => error,
+            other => file.is_not(&other, "a package").into(),
+        })
     }
 
     pub(crate) fn new(author: Author) -> Self {
@@ -122,7 +135,7 @@ impl Developer {
         Ok(self.derive_package_key(id))
     }
 
-    /// The payload key of a sealed input, which opens its result too.
+    /// Opens the result for a sealed input. With no second key, it is also that input's payload key.
     pub(crate) fn input_key(&self, input: &Envelope) -> PayloadKey {
         PayloadKey::new(unlock::hash("bellerophon input kappa", &[&self.secret(), &input.salt]))
     }

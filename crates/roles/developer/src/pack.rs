@@ -55,7 +55,9 @@ impl Developer {
                     secrets,
                     allow_writable_code,
                 };
-                let extras = Extras { entries: &entries, recipe, ..extras };
+                // A machine with no second key may have the first release's enclaves.
+                let post_quantum = recipients.iter().all(Recipient::is_post_quantum);
+                let extras = Extras { entries: &entries, recipe, post_quantum, ..extras };
                 encryptor::encrypt_with(&program.layout, &options, extras)
             })?;
         let mut signed = self.signer.draft(image, claims)?;

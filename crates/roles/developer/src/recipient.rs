@@ -1,10 +1,14 @@
 //! Whom a package or an input is for, and until when.
 
 use documents::{Card, Published};
+use encryptor::{Contents, PackageFile, Payload};
 use image::sigstruct;
 use protocol::authenticator::{Authenticator, Body, Header};
+use protocol::second_key::SecondKey;
 use protocol::{Bytes, Identity, Major, PoolName, Target, Timestamp};
+use receipt::SecondKeyCertificate;
 use sgx_isa::Sigstruct;
+use unlock::message::POST_QUANTUM_VERSION;
 
 use crate::{Error, NamedBy, Result};
 
@@ -15,6 +19,9 @@ pub struct Recipient {
     identity: Identity,
     major: Major,
     expires: Timestamp,
+    second_key: Option<SecondKey>,
+    /// As [`Terms::post_quantum`].
+    demands_second_key: bool,
     cautions: Vec<Caution>,
 }
 
@@ -26,6 +33,8 @@ pub enum Caution {
     Pool(PoolName),
     /// Its minor period adds these seconds to the expiry: more than ten minutes, and a tenth of the term.
     LateExpiry(u64),
+    /// There is no second key to encrypt to, so the master key or a quantum computer opens what is sent.
+    OneKey,
 }
 
 /// What a developer chooses about a [`Recipient`].
@@ -38,6 +47,9 @@ pub struct Terms {
     pub any_machine: bool,
     /// The one CPU, or the pool, that the card must name.
     pub target: Option<Target>,
+    /// Refuses to do without the machine's second key, which is used wherever the card has it.
+    /// The machine then also refuses a reader that asks by a curve alone.
+    pub post_quantum: bool,
     /// What else the card must say.
     pub pins: Pins,
 }
@@ -61,10 +73,15 @@ impl Recipient {
         if let Some(pinned) = terms.target.clone().filter(|pinned| *pinned != identity.target) {
             return Err(Error::OtherTarget { named: identity.target, pinned });
         }
+        terms.pins.check(NamedBy::Card, &identity)?;
+        let second_key = certified_key(published, card, &identity)?;
         if terms.any_machine {
             identity.target = Target::AnyMachine;
         }
-        terms.pins.check(NamedBy::Card, &identity)?;
+        let second_key = second_key.filter(|_| matches!(identity.target, Target::Machine(_)));
+        if terms.post_quantum && second_key.is_none() {
+            return Err(Error::NoSecondKey(identity.target));
+        }
         if terms.expires <= now {
             return Err(Error::ExpiryPassed { expires: terms.expires, now });
         }
@@ -74,10 +91,37 @@ impl Recipient {
         let pool = identity.target.pool().filter(|_| terms.target.is_none());
         let added = expires.since(terms.expires);
         let is_late = added > (terms.expires.since(now) / 10).max(600);
-        let cautions =
-            [pool.cloned().map(Caution::Pool), is_late.then_some(Caution::LateExpiry(added))];
+        let cautions = [
+            pool.cloned().map(Caution::Pool),
+            is_late.then_some(Caution::LateExpiry(added)),
+            second_key.is_none().then_some(Caution::OneKey),
+        ];
         let cautions = cautions.into_iter().flatten().collect();
-        Ok(Self { published: published.clone(), identity, major, expires, cautions })
+        let (published, demands_second_key) = (published.clone(), terms.post_quantum);
+        Ok(Self { published, identity, major, expires, second_key, demands_second_key, cautions })
+    }
+
+    /// Whether what is sent also needs the machine's second key.
+    pub fn is_post_quantum(&self) -> bool {
+        self.second_key.is_some()
+    }
+
+    /// Whether the first release's code would fetch a key that has both layers, by P-256 alone.
+    /// That is the program in `package` if it is one, and otherwise the manufacturer's function enclave.
+    pub fn has_old_reader(&self, package: Option<&PackageFile>) -> bool {
+        let is_old = match package.map(PackageFile::contents) {
+            Some(Ok(Contents { payload: Payload::Program(signed), .. })) => {
+                // Only the first release measured its ciphertext.
+                signed.image.filled().next().is_none()
+            }
+            _ => self.function_enclave().is_ok_and(|it| it.swdefined < POST_QUANTUM_VERSION.into()),
+        };
+        is_old && self.is_post_quantum()
+    }
+
+    pub(crate) fn check_reader(&self, package: Option<&PackageFile>) -> Result<()> {
+        let falls_short = self.demands_second_key && self.has_old_reader(package);
+        if falls_short { Err(Error::OldReader) } else { Ok(()) }
     }
 
     /// What the developer should be told about the card.
@@ -111,7 +155,11 @@ impl Recipient {
 
     /// Encrypts `body` to this recipient.
     pub(crate) fn authenticator(&self, package: Bytes<32>, body: &Body) -> Result<Vec<u8>> {
-        Authenticator::seal(&self.published.manufacturer.params, &self.header(package), body)
+        let params = &self.published.manufacturer.params;
+        // A program does not show which SDK it was built with, so the decryption enclave must check.
+        let strict = self.demands_second_key.then(|| body.clone().post_quantum_only());
+        let body = strict.as_ref().unwrap_or(body);
+        Authenticator::seal_with(params, &self.header(package), body, self.second_key.as_ref())
             .map_err(|_| Error::ShallowParameters)
     }
 
@@ -130,6 +178,20 @@ impl Recipient {
         }
         Ok(named)
     }
+}
+
+/// The card's second key, if it has one. Unchecked, it could be one that the provider made.
+fn certified_key(
+    published: &Published,
+    card: &Card,
+    identity: &Identity,
+) -> Result<Option<SecondKey>> {
+    let (root, certificate) = (published.manufacturer.certifying_key, &card.ml_kem_certificate);
+    if card.ml_kem_key.is_none() && certificate.is_empty() {
+        return Ok(None);
+    }
+    let check = |key| SecondKeyCertificate::check(certificate, root, identity, key);
+    card.ml_kem_key.and_then(check).map(Some).ok_or(Error::UncertifiedKey)
 }
 
 /// The first of `recipients`, if one file can be for all of them.
@@ -152,7 +214,13 @@ pub(crate) fn head(recipients: &[Recipient], id: Bytes<32>, body: &Body) -> Resu
 impl Terms {
     /// For the card's own machine or pool, with nothing pinned.
     pub fn until(expires: Timestamp) -> Self {
-        Self { expires, any_machine: false, target: None, pins: Pins::default() }
+        Self {
+            expires,
+            any_machine: false,
+            target: None,
+            post_quantum: false,
+            pins: Pins::default(),
+        }
     }
 }
 

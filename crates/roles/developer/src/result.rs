@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use encryptor::{Contents, PackageFile, Payload};
 use format::Unreadable;
 use protocol::Bytes;
+use protocol::authenticator::Authenticator;
 use protocol::function::{MAX_MESSAGE, WIRE, Witnessed};
 use sealed::{Binding, Envelope, Opener};
 
@@ -75,10 +76,18 @@ impl Developer {
     fn opener<R: Read>(&self, id: &Bytes<32>, answers: Answers, result: R) -> Result<Opener<R>> {
         let key = self.package_key(id)?;
         let binding = match answers.0 {
-            Question::Input(input) => input.binding(&self.input_key(&input)),
+            Question::Input(input) => self.binding(&input),
             Question::Nonce(binding) => binding,
         };
         key.open_result(&binding, result).map_err(newer_or(Error::NotAResult))
+    }
+
+    fn binding(&self, input: &Envelope) -> Binding {
+        let derived = self.input_key(input);
+        match Authenticator::parse(&input.authenticator).filter(Authenticator::has_second_key) {
+            Some(hybrid) => Binding::reveal(&hybrid.header.package.0, &derived),
+            None => input.binding(&derived),
+        }
     }
 }
 

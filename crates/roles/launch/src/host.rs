@@ -1,5 +1,6 @@
 //! A host's folder, and the CPU and the daemon that go with it.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use platform::Driver;
 use platform::emulator::Emulator;
 use platform::kernel::Kernel;
 use protocol::authenticator::Header;
-use protocol::{Silicon, Target};
+use protocol::{CpuId, Identity, Silicon, Target};
 
 use crate::request::Socket;
 use crate::steps::{self, Stub};
@@ -89,6 +90,23 @@ impl Host {
         };
         let nearest = head.headers().enumerate().min_by_key(|(_, header)| distance(header));
         nearest.map_or(0, |(place, _)| place)
+    }
+
+    /// Opens a stored file at its payload, and gives this machine's authenticator.
+    ///
+    /// The daemon may replace the file at any time, so both must come from one descriptor.
+    pub(crate) fn open_at_payload(&self, path: &Path) -> Result<(File, Vec<u8>)> {
+        let unread = disk::Error::io("read", path);
+        let mut file = disk::open_steady(path).map_err(&unread)?;
+        let head = Head::read(&mut file).map_err(&unread)?;
+        let _ = file.unlock();
+        Ok((file, head.get(self.place_in(&head)).1.into()))
+    }
+
+    /// The card of this machine, which has keys for `identity`. Only its file has the second key.
+    pub fn card(&self, identity: &Identity, cpu: CpuId) -> Card {
+        let (bare, written) = (Card::new(identity, cpu), Card::load(&self.join(Self::CARD)).ok());
+        written.filter(|it| it.clone().with_second_key(None) == bare).unwrap_or(bare)
     }
 
     /// Connects to the daemon.

@@ -34,19 +34,15 @@ impl Program {
             Payload::Volume { length, .. } => length,
             other => return Err(start.is_not(&other, "a volume").into()),
         };
-        // The daemon may have replaced it since, so the head must be this descriptor's.
+        let (mut file, authenticator) = self.host.open_at_payload(volume)?;
         let unread = disk::Error::io("read", volume);
-        let mut file = disk::open_steady(volume).map_err(&unread)?;
-        let head = encryptor::Head::read(&mut file).map_err(&unread)?;
-        let _ = file.unlock();
         let payload_at = io::Seek::stream_position(&mut file).map_err(&unread)?;
         let (found, expected) = (file.metadata().map_err(&unread)?.len(), payload_at + length);
         if found != expected {
             return Err(Error::VolumeLength { path: volume.into(), found, expected });
         }
-        let (_, authenticator) = head.get(self.host.place_in(&head));
         let services = self.services.as_mut().ok_or(Error::NoApp)?;
-        services.add_volume(file, payload_at, authenticator, path).map(|()| self)
+        services.add_volume(file, payload_at, &authenticator, path).map(|()| self)
     }
 
     /// Keeps its state in the folder `dir`, which is made if need be, and offers that at `path`.

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use encryptor::{Head, PackageFile, Payload};
+use encryptor::{PackageFile, Payload};
 use guest::{Known, Stored, System};
 use protocol::{Bytes, Silicon};
 use tdx::agent::{Kind, MAX_BODY, Plan, Stage};
@@ -39,12 +39,7 @@ impl Host {
             Payload::Guest(_) => {}
             other => return Err(start.is_not(&other, "a virtual machine's").into()),
         }
-        // The daemon may have replaced it since, so the head must be this descriptor's.
-        let unread = disk::Error::io("read", path);
-        let mut file = disk::open_steady(path).map_err(&unread)?;
-        let head = Head::read(&mut file).map_err(&unread)?;
-        let _ = file.unlock();
-        let authenticator = head.get(self.place_in(&head)).1.to_vec();
+        let (file, authenticator) = self.open_at_payload(path)?;
         // A boot is long, so what this machine would refuse any guest is refused first.
         self.connect()?.ask(Prepare { authenticator: authenticator.clone() })?;
         let Stored { boot, disk, .. } = Stored::read(&file, path)?;

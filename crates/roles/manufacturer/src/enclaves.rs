@@ -117,6 +117,7 @@ impl Plan {
             .map_err(|cause| Error::Layout { enclave, cause })?;
         let mut claims = Claims { product, version: self.version, ..Claims::default() };
         claims.attributes.flags.set(AttributesFlags::PROVISIONKEY, provision_key);
-        Ok(signer.sign(image, claims))
+        // Tells developers which local attestation it knows. The first release's have zero.
+        Ok(signer.sign_marked(image, claims, format::ATTESTATION.latest.0.into()))
     }
 }

@@ -15,10 +15,11 @@ use p256::ecdsa::signature::Signer;
 use p256::elliptic_curve::Generate;
 use p256::elliptic_curve::sec1::ToSec1Point;
 use protocol::provisioning::{Pass, Terms};
+use protocol::second_key::SecondKey;
 use protocol::{
     Bytes, Firmware, Identity, Major, Manufacturer, Provider, PublicKey, Schedule, Silicon, Target,
 };
-use receipt::{Certificate, Warrant};
+use receipt::{Certificate, SecondKeyCertificate, Warrant};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
@@ -35,7 +36,7 @@ const MAX_PROVIDERS: usize = 1000;
 pub struct Keys {
     authority: Authority,
     tls: Zeroizing<[u8; 32]>,
-    /// Certifies receipt keys. The manufacturer's is the root, and also signs passes and vouchers.
+    /// Certifies receipt keys and second keys. The manufacturer's is the root, and also signs passes and vouchers.
     /// Each delegation has its own.
     certifying: Zeroizing<[u8; 32]>,
     /// Encrypts the registry's root keys and verifiers.
@@ -288,12 +289,32 @@ impl Keys {
         major: Major,
         key: receipt::VerifyingKey,
     ) -> Option<Certificate> {
+        let (ours, warrant) = self.warranted(identity, major)?;
+        Some(Certificate::new((&ours, warrant), identity.clone(), major, key))
+    }
+
+    /// Says that `key` is the second key of `identity`, by the warrant for `major`.
+    pub fn certify_second_key(
+        &self,
+        identity: &Identity,
+        major: Major,
+        key: &SecondKey,
+    ) -> Option<Vec<u8>> {
+        let (ours, warrant) = self.warranted(identity, major)?;
+        Some(SecondKeyCertificate::issue((&ours, warrant), identity, major, key))
+    }
+
+    fn warranted(
+        &self,
+        identity: &Identity,
+        major: Major,
+    ) -> Option<(p256::ecdsa::SigningKey, Warrant)> {
         let ours = self.certifier()?;
         let warrant = match self.is_master() {
             true => Warrant::new(&ours, public_key(&(&ours).into()), identity, major),
             false => self.grant(identity, major)?.warrant.clone(),
         };
-        Some(Certificate::new((&ours, warrant), identity.clone(), major, key))
+        Some((ours, warrant))
     }
 
     fn certifier(&self) -> Option<p256::ecdsa::SigningKey> {

@@ -16,7 +16,7 @@ pub(crate) const MAX_SIZE: u64 = 1 << 20;
 pub trait Document: Serialize + DeserializeOwned {
     /// The value of `kind`.
     const KIND: &str;
-    /// The version that is written. Every one up to it is read.
+    /// The latest version. Every one up to it is read.
     const VERSION: u8 = 1;
     /// The comment at the top.
     const ABOUT: &str;
@@ -59,10 +59,15 @@ pub trait Document: Serialize + DeserializeOwned {
         Ok((version, document))
     }
 
+    /// The version that it is written in.
+    fn version(&self) -> u8 {
+        Self::VERSION
+    }
+
     /// The file's text.
     fn to_text(&self) -> Zeroizing<String> {
         let body = Zeroizing::new(toml::to_string(self).expect("our documents are tables"));
-        let (about, kind, version) = (Self::ABOUT, Self::KIND, Self::VERSION);
+        let (about, kind, version) = (Self::ABOUT, Self::KIND, self.version());
         format!("# {about}\nkind = {kind:?}\nversion = {version}\n\n{}", *body).into()
     }
 

@@ -19,7 +19,8 @@ use core::fmt;
 /// The mark and the authenticators that start a package, a volume or a sealed input.
 /// Only one for several machines is written as version 2.
 pub const PACKAGE: Format = Format::new("package", 2);
-/// A package's key, encrypted to one identity. Only one for an app or a guest is written as version 2.
+/// A package's key, encrypted to one identity. Only one with a second key, or for an app or a guest,
+/// is written as version 2.
 pub const AUTHENTICATOR: Format = Format::new("authenticator", 2);
 /// An enclave's pages with their SIGSTRUCT. Only one with content that is not measured is version 2.
 pub const IMAGE: Format = Format::new("enclave image", 2);
@@ -61,20 +62,22 @@ pub const BUNDLE: Format = Format::new("backup or delegation", 2);
 pub const VOUCHER: Format = Format::new("voucher", 1);
 /// A level's rule for quotes, or the terms on which a provider's machines may send one.
 pub const QUOTE_POLICY: Format = Format::new("policy for quotes", 1);
+/// A server's signature on a machine's second key.
+pub const SECOND_KEY_CERTIFICATE: Format = Format::new("second key's certificate", 1);
 /// What a delegated server presents in its TLS handshake.
 pub const SERVER_PASS: Format = Format::new("server pass", 1);
 
-/// Between an enclave that wants a key and the decryption enclave.
-pub const ATTESTATION: Format = Format::new("local attestation", 1);
-/// Between a host and the manufacturer's enclaves. Only a request about a quote or a guest, or to open
-/// an authenticator ahead, is version 2.
+/// Between an enclave that wants a key and the decryption enclave. Version 2 does not rest on a curve alone.
+pub const ATTESTATION: Format = Format::new("local attestation", 2);
+/// Between a host and the manufacturer's enclaves. Only a request about a quote, a second key or a
+/// guest, or to open an authenticator ahead, is version 2.
 pub const ENCLAVE_CALLS: Format = Format::new("enclave message", 2);
 /// Between a virtual machine's agent and its host, and so the decryption enclave.
 pub const GUEST_CALLS: Format = Format::new("guest message", 1);
 /// Between a function's caller and the function enclave.
 pub const FUNCTION_CALLS: Format = Format::new("function call", 1);
 /// Between the provisioning enclave and the server. Only an offer with an RSA key, a claim with a
-/// quote and the answer to that are version 2.
+/// quote, an approval with a second key and the answers to those two are version 2.
 pub const PROVISIONING: Format = Format::new("provisioning message", 2);
 /// Between a host and its provider's signer.
 pub const APPROVAL: Format = Format::new("approval message", 1);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hibe::Tree;
 use protocol::authenticator::{Authenticator, Body, Header};
+use protocol::second_key::{Derive, SecondKey};
 use protocol::{Identity, Major, Manufacturer, Refusal, Target, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -45,10 +46,19 @@ impl Keys {
         &self.trees
     }
 
-    /// Decrypts an authenticator, if it is for this identity and has not expired.
+    /// As [`Self::open_with`], with no second key.
+    pub fn open(&self, authenticator: &[u8]) -> Result<(Header, Body), Refusal> {
+        self.open_with(authenticator, &|_| None).map(|(header, body, _)| (header, body))
+    }
+
+    /// Decrypts an authenticator, if it is for this identity and has not expired. Gives its second key too.
     ///
     /// The comparisons of identity only name the cause: a key for another identity does not decrypt.
-    pub fn open(&self, authenticator: &[u8]) -> Result<(Header, Body), Refusal> {
+    pub fn open_with(
+        &self,
+        authenticator: &[u8],
+        derive: Derive,
+    ) -> Result<(Header, Body, Option<SecondKey>), Refusal> {
         let authenticator = Authenticator::parse(authenticator).ok_or(Refusal::Malformed)?;
         let (header, ours) = (&authenticator.header, &self.identity);
         let theirs = &header.identity;
@@ -74,8 +84,8 @@ impl Keys {
             return Err(Refusal::Expired { at: header.expires });
         }
         let schedule = ours.manufacturer.schedule;
-        let body = match self.trees.get(&header.major) {
-            Some(tree) => authenticator.open(&self.manufacturer.params, tree)?,
+        let (body, second_key) = match self.trees.get(&header.major) {
+            Some(tree) => authenticator.open_with(&self.manufacturer.params, tree, derive)?,
             None if self.trees.keys().any(|held| *held > header.major)
                 || schedule.end(header.major) <= self.horizon =>
             {
@@ -83,7 +93,7 @@ impl Keys {
             }
             None => return Err(Refusal::NoKey { from: schedule.start(header.major) }),
         };
-        Ok((authenticator.header, body))
+        Ok((authenticator.header, body, second_key))
     }
 
     /// Erases all that has expired by `horizon`, which never moves back.

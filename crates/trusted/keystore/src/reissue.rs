@@ -4,14 +4,26 @@
 //! have just opened. The host chooses only the one field that changes.
 
 use protocol::authenticator::Authenticator;
+use protocol::second_key::Derive;
 use protocol::{CpuId, Major, Refusal, Target};
 
 use crate::Keys;
 
 impl Keys {
-    /// Moves an authenticator to the later major epoch `to`, if it has not expired by then.
+    /// As [`Self::reencrypt_with`], with no second key.
     pub fn reencrypt(&self, authenticator: &[u8], to: Major) -> Result<Vec<u8>, Refusal> {
-        let (mut header, body) = self.open(authenticator)?;
+        self.reencrypt_with(authenticator, to, &|_| None)
+    }
+
+    /// Moves an authenticator to the later major epoch `to`, if it has not expired by then.
+    /// It keeps the second key that its developer chose.
+    pub fn reencrypt_with(
+        &self,
+        authenticator: &[u8],
+        to: Major,
+        derive: Derive,
+    ) -> Result<Vec<u8>, Refusal> {
+        let (mut header, body, second_key) = self.open_with(authenticator, derive)?;
         // An earlier epoch's keys may be in a thief's hands.
         if to <= header.major {
             return Err(Refusal::Malformed);
@@ -20,7 +32,7 @@ impl Keys {
             return Err(Refusal::BeyondExpiry { at: header.expires });
         }
         header.major = to;
-        Authenticator::seal(&self.manufacturer().params, &header, &body)
+        Authenticator::seal_with(&self.manufacturer().params, &header, &body, second_key.as_ref())
     }
 
     /// Moves an authenticator from this pool to the machine `to`, from where it cannot move again.

@@ -3,16 +3,21 @@
 //! With the key go the terms of its release: the measurement (H), purpose (φ) and policy that the
 //! enclave which asks for it must have. One for an app names no measurement, and any later version
 //! meets its policy. One for a virtual machine has terms of its own kind, which no enclave can meet.
+//!
+//! One for a single machine can also be encrypted to its [`SecondKey`], and then needs both keys.
 
 use format::{Unreadable, Version};
 use hibe::{Encapsulation, Params, Tree};
+use lattice::Half;
 use serde::{Deserialize, Serialize};
 use sgx_isa::{Attributes, AttributesFlags, Report, Sigstruct};
 use sha2::{Digest, Sha256};
+use unlock::message::{POST_QUANTUM_VERSION, VERSION};
 use unlock::{PayloadKey, Purpose};
 use zeroize::Zeroizing;
 
-use crate::wire::Codec;
+use crate::second_key::{Derive, Layer, SecondKey};
+use crate::wire::{self, Codec};
 use crate::{Bytes, Identity, Major, Refusal, Target, Timestamp, aead, guest};
 
 const WIRE: Codec = Codec(format::AUTHENTICATOR);
@@ -27,17 +32,20 @@ pub struct Header {
     /// The first second at which it no longer opens, however often it is re-encrypted.
     pub expires: Timestamp,
     /// Names the package, so that its developer can derive its key again.
+    /// An input with a second key has its hidden binding here instead.
     pub package: Bytes<32>,
 }
 
 /// The encrypted part: the payload key, and the terms of its release.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Body {
     key: Zeroizing<[u8; 32]>,
     terms: Terms,
+    /// The earliest version of local attestation that may carry the key.
+    least_attestation: u8,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 enum Terms {
     App { purpose: [u8; 32], policy: Policy },
     Enclave { measurement: [u8; 32], purpose: [u8; 32], policy: Policy },
@@ -64,36 +72,55 @@ pub struct Authenticator<'a> {
     pub header: Header,
     version: Version,
     encapsulation: Encapsulation,
+    second: Option<Layer>,
     clear: &'a [u8],
     sealed: &'a [u8],
 }
 
 impl<'a> Authenticator<'a> {
-    /// Encrypts `body` as `header` says.
+    /// As [`Self::seal_with`], with no second key.
     pub fn seal(params: &Params, header: &Header, body: &Body) -> Result<Vec<u8>, Refusal> {
+        Self::seal_with(params, header, body, None)
+    }
+
+    /// Encrypts `body` as `header` says, and to the machine's `second_key` too.
+    pub fn seal_with(
+        params: &Params,
+        header: &Header,
+        body: &Body,
+        second_key: Option<&SecondKey>,
+    ) -> Result<Vec<u8>, Refusal> {
         let leaf = header.identity.calendar().leaf(header.major, header.expires);
         let slots = header.identity.slots(header.major);
         let (key, encapsulation) =
             hibe::encapsulate(params, &slots, leaf).map_err(|_| Refusal::Malformed)?;
+        let finish = |clear: Vec<u8>, sealed: Vec<u8>| [clear, sealed].concat();
         // Every released machine reads version 1.
-        let first = match body.terms {
-            Terms::Enclave { measurement, purpose, policy } => Some((measurement, purpose, policy)),
-            _ => None,
-        };
-        let wire = if first.is_some() { WIRE.at(Version(1)) } else { WIRE };
-        let clear = wire.encode(&(header, encapsulation));
-        let sealed = match first {
-            Some(terms) => aead::seal(key.expose(), &clear, &(&body.key, terms)),
-            None => aead::seal(key.expose(), &clear, body),
-        }?;
-        Ok([clear, sealed].concat())
+        if let (Terms::Enclave { measurement, purpose, policy }, None, VERSION) =
+            (&body.terms, second_key, body.least_attestation)
+        {
+            let clear = WIRE.at(Version(1)).encode(&(header, encapsulation));
+            let body = (&body.key, measurement, purpose, policy);
+            return aead::seal(key.expose(), &clear, &body).map(|sealed| finish(clear, sealed));
+        }
+        let second = second_key.map(|second| {
+            as_half(params, header, &encapsulation, key.expose(), |hibe| second.encapsulate(hibe))
+        });
+        let (layer, combined) = second.map(|it| it.ok_or(Refusal::Malformed)).transpose()?.unzip();
+        let clear = WIRE.encode(&(header, encapsulation, layer));
+        let sealed = aead::seal(combined.as_deref().unwrap_or(key.expose()), &clear, body)?;
+        Ok(finish(clear, sealed))
     }
 
     /// Splits `bytes` into their parts, and says which version they are in.
     pub fn read(bytes: &'a [u8]) -> Result<(Version, Self), Unreadable> {
-        let (version, (header, encapsulation), sealed) = WIRE.decode_prefix(bytes)?;
+        let (version, (header, encapsulation), rest) = WIRE.decode_prefix(bytes)?;
+        let (second, sealed) = match version {
+            Version(1) => (None, rest),
+            _ => postcard::take_from_bytes(rest).map_err(|_| Unreadable::Damaged)?,
+        };
         let clear = bytes.get(..bytes.len() - sealed.len()).ok_or(Unreadable::Damaged)?;
-        Ok((version, Self { header, version, encapsulation, clear, sealed }))
+        Ok((version, Self { header, version, encapsulation, second, clear, sealed }))
     }
 
     /// As [`Self::read`], without the version or the reason for a failure.
@@ -101,23 +128,62 @@ impl<'a> Authenticator<'a> {
         Self::read(bytes).ok().map(|(_, authenticator)| authenticator)
     }
 
-    /// Decrypts the body. Every failure looks the same.
+    /// Whether it claims to need its machine's second key.
+    pub fn has_second_key(&self) -> bool {
+        self.second.is_some()
+    }
+
+    /// As [`Self::open_with`], with no second key.
     pub fn open(&self, params: &Params, tree: &Tree) -> Result<Body, Refusal> {
-        let Header { identity, major, expires, .. } = &self.header;
+        self.open_with(params, tree, &|_| None).map(|(body, _)| body)
+    }
+
+    /// Decrypts the body, and gives the second key that this took. Every failure to decrypt looks the same.
+    pub fn open_with(
+        &self,
+        params: &Params,
+        tree: &Tree,
+        derive: Derive,
+    ) -> Result<(Body, Option<SecondKey>), Refusal> {
+        let Self { header, encapsulation, .. } = self;
+        let Header { identity, major, expires, .. } = header;
         let wildcard = (identity.target == Target::AnyMachine).then_some(Identity::TARGET_SLOT);
         let leaf = identity.calendar().leaf(*major, *expires).index;
-        let key = tree.decapsulate(params, wildcard, leaf, &self.encapsulation).ok();
-        let body = key.and_then(|key| match self.version {
-            Version(1) => aead::open::<FirstBody>(key.expose(), self.clear, self.sealed).map(
+        let key = tree.decapsulate(params, wildcard, leaf, encapsulation);
+        let key = key.map_err(|_| Refusal::Forged)?;
+        let second = self.second.as_ref().map(|layer| {
+            as_half(params, header, encapsulation, key.expose(), |it| layer.decapsulate(derive, it))
+                .ok_or(Refusal::OtherFirmware {
+                    package: identity.firmware,
+                    machine: identity.firmware,
+                })
+        });
+        let (second_key, combined) = second.transpose()?.unzip();
+        let key = combined.as_deref().unwrap_or(key.expose());
+        let body = match self.version {
+            Version(1) => aead::open::<FirstBody>(key, self.clear, self.sealed).map(
                 |(key, measurement, purpose, policy)| Body {
                     key,
                     terms: Terms::Enclave { measurement, purpose, policy },
+                    least_attestation: VERSION,
                 },
             ),
-            _ => aead::open(key.expose(), self.clear, self.sealed),
-        });
-        body.ok_or(Refusal::Forged)
+            _ => aead::open(key, self.clear, self.sealed),
+        };
+        Ok((body.ok_or(Refusal::Forged)?, second_key))
     }
+}
+
+/// Lends `combine` the HIBE half of a hybrid key. An identity's public key is its name under `params`.
+fn as_half<T>(
+    params: &Params,
+    header: &Header,
+    encapsulation: &Encapsulation,
+    secret: &[u8; 32],
+    combine: impl FnOnce(Half) -> T,
+) -> T {
+    let key = unlock::hash("bellerophon hibe key", &[&params.digest(), &wire::encode(header)]);
+    combine(Half { secret, ciphertext: &wire::encode(encapsulation), key: &key })
 }
 
 impl Body {
@@ -153,6 +219,17 @@ impl Body {
         Self::on(Terms::Guest { purpose: purpose.0, policy: policy.into() }, key)
     }
 
+    /// The same, but not for an enclave that asks by a curve alone.
+    #[must_use]
+    pub fn post_quantum_only(self) -> Self {
+        Self { least_attestation: POST_QUANTUM_VERSION, ..self }
+    }
+
+    /// Whether an exchange in this `version` of local attestation may carry the key.
+    pub fn allows(&self, version: u8) -> bool {
+        version >= self.least_attestation
+    }
+
     /// The payload key, if `caller` and `purpose` are the ones that the developer named.
     pub fn release(self, caller: &Report, purpose: Purpose) -> Result<PayloadKey, Refusal> {
         let found = Policy::from(caller);
@@ -183,7 +260,7 @@ impl Body {
     }
 
     fn on(terms: Terms, key: &PayloadKey) -> Self {
-        Self { key: Zeroizing::new(*key.expose()), terms }
+        Self { key: Zeroizing::new(*key.expose()), terms, least_attestation: VERSION }
     }
 
     fn key_if(&self, named: [u8; 32], purpose: Purpose) -> Result<PayloadKey, Refusal> {

@@ -6,6 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::provisioning::Statement;
+use crate::quoting::Evidence;
+use crate::second_key::Certified;
 use crate::wire::Codec;
 use crate::{Bytes, CpuId, Identity, Major, PoolName, Provider, Refusal, Svn, Timestamp};
 
@@ -176,6 +178,33 @@ pub enum Decryption {
 impl Decryption {
     /// How it is written. An enclave that knows only [`Request`] refuses it as malformed.
     pub const WIRE: Codec = Codec(format::ENCLAVE_CALLS);
+}
+
+/// From a host to the provisioning enclave, in version 2.
+#[derive(Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Provisioning {
+    /// Gives a REPORT over [`crate::quoting::report_data`]. The host chooses whom it is for, and none of its data.
+    Report {
+        /// The quoting enclave's TARGETINFO.
+        target: Vec<u8>,
+    },
+    /// Does a [`Request::Provision`], by quote if there is evidence. Gives a `Result<Provisioned, Rejection>`.
+    Provision(Request, Option<Box<Evidence>>),
+}
+
+impl Provisioning {
+    /// How it is written. An enclave that knows only [`Request`] refuses it as malformed.
+    pub const WIRE: Codec = Codec(format::ENCLAVE_CALLS);
+}
+
+/// What a machine has once it has fetched a key.
+#[derive(Serialize, Deserialize)]
+pub struct Provisioned {
+    /// Its keystore.
+    pub status: Status,
+    /// None for a balancer, or from a server of the first release.
+    pub second_key: Option<Certified>,
 }
 
 impl Request {

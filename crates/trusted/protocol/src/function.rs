@@ -65,6 +65,7 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub struct Invocation {
     /// Holds the key to `payload`. Its purpose is that payload's hash, so neither can be swapped.
+    #[serde(with = "crate::wire::bulk")]
     pub authenticator: Vec<u8>,
     /// The package's encrypted [`Workload`].
     #[serde(with = "crate::wire::bulk")]

@@ -21,6 +21,7 @@ pub mod provisioning;
 pub mod quoting;
 mod refusal;
 pub mod scram;
+pub mod second_key;
 mod time;
 pub mod wire;
 

@@ -11,6 +11,9 @@
 //! ```
 //!
 //! Each of the server's messages is a `Result` whose error is a [`Denial`].
+//!
+//! A server that agrees on TLS's hybrid group also certifies second keys. The enclave then sends
+//! its own with the signature, and the last answer has the certificate too.
 
 use std::ops::Range;
 
@@ -25,11 +28,13 @@ use crate::{
     PublicKey, Svn, Target, Timestamp, wire,
 };
 
-/// How every message of the exchange is written, but one.
+/// How every message of the exchange is written, but those below.
 pub const WIRE: wire::Codec = WITH_RSA_KEY.at(format::Version(1));
 /// How an [`Offer`] is written when a [`tpm::RsaKey`] follows it, which must vouch for its
 /// endorsement key. An enclave that would not check that cannot read it.
 pub const WITH_RSA_KEY: wire::Codec = wire::Codec(format::PROVISIONING);
+/// How an approval is written when a second key follows it, and so the answer to that.
+pub const WITH_SECOND_KEY: wire::Codec = wire::Codec(format::PROVISIONING);
 /// An epoch that no server issues. Asking for it changes nothing, and its denial has the server's clock.
 pub const NEVER_ISSUED: Major = Major(u32::MAX);
 /// The exporter label of the `tls-exporter` channel binding (RFC 9266).

@@ -16,29 +16,14 @@ use serde::{Deserialize, Serialize};
 use tpm::{EndorsementKey, RsaKey};
 
 use crate::PublicKey;
-use crate::enclave::{self, Description};
+use crate::enclave::Description;
 use crate::provisioning::{Hello, Offer};
 use crate::wire::{self, Codec};
 
-/// How a [`Request`] is written. An enclave that knows only [`enclave::Request`] refuses it.
-pub const REQUESTS: Codec = Codec(format::ENCLAVE_CALLS);
 /// How a [`Claim`] and its [`Answer`] are written.
 pub const WIRE: Codec = Codec(format::PROVISIONING);
 /// The longest message with [`Evidence`]. A real one has about 5 KiB of quote and 1 to 5 of chain.
 pub const MAX_MESSAGE: usize = 32 << 10;
-
-/// From a host to the provisioning enclave.
-#[derive(Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Request {
-    /// Gives a REPORT over [`report_data`]. The host chooses whom it is for, and none of its data.
-    Report {
-        /// The quoting enclave's TARGETINFO.
-        target: Vec<u8>,
-    },
-    /// Does an [`enclave::Request::Provision`], and gives a `Result<Status, Rejection>`.
-    Provision(enclave::Request, Box<Evidence>),
-}
 
 /// What the host says of its CPU and TPM. The enclave only passes it on.
 #[derive(Clone, Serialize, Deserialize)]

@@ -14,7 +14,8 @@ pub enum Refusal {
     OtherManufacturer,
     /// The authenticator names another provider.
     OtherProvider,
-    /// The authenticator names another firmware level.
+    /// The authenticator names another firmware level or, if the levels are the same, a second key that
+    /// this firmware does not give.
     OtherFirmware {
         /// The level that the authenticator names.
         package: Firmware,

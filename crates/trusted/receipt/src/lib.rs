@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use sgx_isa::{AttributesFlags, Report};
 use unlock::Purpose;
 
-pub use certificate::{Certificate, Warrant};
+pub use certificate::{Certificate, SecondKeyCertificate, Warrant};
 pub use scheme::{Digest, Signature, SigningKey, Slot, Subkeys, VerifyingKey};
 pub use verifier::{Expected, Rejection, Verifier};
 

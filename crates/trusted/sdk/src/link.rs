@@ -126,7 +126,7 @@ pub(crate) fn unlock(
     authenticator: &[u8],
     purpose: Purpose,
 ) -> io::Result<PayloadKey> {
-    use unlock::message::{Introduction, Peer, Reply, request_digest};
+    use unlock::message::{Introduction, Peer, Reply, request_digest, version_for};
     use zerocopy::{FromBytes, IntoBytes};
 
     let refused = || {
@@ -139,8 +139,9 @@ pub(crate) fn unlock(
     host.write_all(&[&[request], authenticator].concat())?;
     let peer = Peer::read_from_io(&host).map_err(|_| refused())?;
     let introduction = Introduction { peer, request: request_digest(authenticator) };
-    let (asker, hello) =
-        unlock::attestation::Asker::new(&introduction, purpose).map_err(|_| refused())?;
+    let greeting =
+        unlock::attestation::Asker::in_version(version_for(authenticator), &introduction, purpose);
+    let (asker, hello) = greeting.map_err(|_| refused())?;
     let asker = zeroize::Zeroizing::new(asker);
     host.write_all(hello.as_bytes())?;
     let reply = Reply::read_from_io(&host).map_err(|_| refused())?;

@@ -8,7 +8,7 @@ use crate::invalid;
 
 /// The first bytes of anything that has an authenticator.
 pub const MAGIC: [u8; 8] = *b"BLRPHPKG";
-/// The longest authenticator. Real ones are under 1 KiB.
+/// The longest authenticator. Real ones are under 3 KiB.
 pub const MAX_AUTHENTICATOR: usize = 4096;
 /// The most authenticators in one head.
 pub const MAX_MACHINES: usize = 1024;

@@ -84,6 +84,18 @@ impl Binding {
     pub fn nonce(nonce: &[u8]) -> Self {
         Self(hash("bellerophon result for a nonce", &[nonce]).into())
     }
+
+    /// Encrypts it under a key that serves for nothing else.
+    pub fn hide(&self, key: &PayloadKey) -> [u8; 32] {
+        *Self::reveal(&self.0, key).0
+    }
+
+    /// Undoes [`Self::hide`].
+    pub fn reveal(hidden: &[u8; 32], key: &PayloadKey) -> Self {
+        let mut pad = Zeroizing::new(hash("bellerophon binding pad", &[key.expose()]));
+        pad.iter_mut().zip(hidden).for_each(|(pad, byte)| *pad ^= byte);
+        Self(pad)
+    }
 }
 
 impl Envelope {

@@ -1,25 +1,25 @@
-//! RustCrypto for rustls: one suite and one group. Its own providers run CPUID, which faults here.
+//! RustCrypto for rustls: one suite and two groups. Its own providers run CPUID, which faults here.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod groups;
 mod records;
 
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
-use p256::ecdh::EphemeralSecret;
-use p256::elliptic_curve::Generate;
-use p256::elliptic_curve::sec1::ToSec1Point;
 use rustls::crypto::tls13::HkdfUsingHmac;
 use rustls::crypto::{
-    self, ActiveKeyExchange, CipherSuiteCommon, CryptoProvider, GetRandomFailed, KeyProvider,
-    SecureRandom, SharedSecret, SupportedKxGroup, WebPkiSupportedAlgorithms, hash,
+    self, CipherSuiteCommon, CryptoProvider, GetRandomFailed, KeyProvider, SecureRandom,
+    WebPkiSupportedAlgorithms, hash,
 };
 use rustls::pki_types::PrivateKeyDer;
-use rustls::{CipherSuite, Error, NamedGroup, PeerMisbehaved, Tls13CipherSuite};
+use rustls::{CipherSuite, Error, Tls13CipherSuite};
 use sha2::{Digest, Sha256};
 
+pub use groups::Hybrid;
+use groups::P256;
 use records::AesGcm;
 
 static SUITE: Tls13CipherSuite = Tls13CipherSuite {
@@ -33,11 +33,11 @@ static SUITE: Tls13CipherSuite = Tls13CipherSuite {
     quic: None,
 };
 
-/// TLS 1.3 with P-256 and AES-128-GCM. Its caller brings any signing and verifying.
+/// TLS 1.3 with AES-128-GCM, and P-256 with ML-KEM if the peer has that. Its caller brings any signing and verifying.
 pub fn provider() -> CryptoProvider {
     CryptoProvider {
         cipher_suites: vec![(&SUITE).into()],
-        kx_groups: vec![&Primitives],
+        kx_groups: vec![&Hybrid, &P256],
         signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
         secure_random: &Primitives,
         key_provider: &Primitives,
@@ -48,7 +48,6 @@ pub fn provider() -> CryptoProvider {
 struct Primitives;
 struct Hashing(Sha256);
 struct MacKey(Hmac<Sha256>);
-struct Exchange(EphemeralSecret, Vec<u8>);
 
 impl SecureRandom for Primitives {
     fn fill(&self, buffer: &mut [u8]) -> Result<(), GetRandomFailed> {
@@ -121,33 +120,5 @@ impl crypto::hmac::Key for MacKey {
 
     fn tag_len(&self) -> usize {
         32
-    }
-}
-
-impl SupportedKxGroup for Primitives {
-    fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
-        let secret = EphemeralSecret::try_generate().map_err(|_| GetRandomFailed)?;
-        let public = secret.public_key().to_sec1_point(false).as_bytes().to_vec();
-        Ok(Box::new(Exchange(secret, public)))
-    }
-
-    fn name(&self) -> NamedGroup {
-        NamedGroup::secp256r1
-    }
-}
-
-impl ActiveKeyExchange for Exchange {
-    fn complete(self: Box<Self>, peer: &[u8]) -> Result<SharedSecret, Error> {
-        let peer =
-            p256::PublicKey::from_sec1_bytes(peer).map_err(|_| PeerMisbehaved::InvalidKeyShare)?;
-        Ok(self.0.diffie_hellman(&peer).raw_secret_bytes().as_slice().into())
-    }
-
-    fn pub_key(&self) -> &[u8] {
-        &self.1
-    }
-
-    fn group(&self) -> NamedGroup {
-        NamedGroup::secp256r1
     }
 }

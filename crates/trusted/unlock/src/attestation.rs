@@ -2,21 +2,28 @@
 //!
 //! The caller's report covers its key, φ and the request. The answer's report
 //! covers that and the answering key, so it is fresh whenever the caller's key is.
+//!
+//! In version 2 the answer's report goes without its MAC, which enters the key instead. Only the
+//! caller can work that MAC out, from its report key, so breaking the curve does not give κ. The
+//! cipher's tag then vouches for the report, as the MAC did.
+
+use core::mem;
 
 use aes::Aes128;
 use cmac::{Cmac, KeyInit, Mac};
 use sgx_isa::{AttributesFlags, Keyname, Keyrequest, Report, Targetinfo};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::exchange::Ephemeral;
 pub use crate::exchange::Rejected;
-use crate::message::{Hello, Introduction, Point, Reply, VERSION};
+use crate::exchange::{Context, Ephemeral};
+use crate::message::{Hello, Introduction, POST_QUANTUM_VERSION, Point, Reply, VERSION};
 use crate::table::Trust;
 use crate::{PayloadKey, Purpose, hash};
 
 /// The side that wants a key, while it waits for the reply. Wipe it after use.
 #[derive(Zeroize)]
 pub struct Asker {
+    version: u8,
     ours: Ephemeral,
     transcript: [u8; 32],
 }
@@ -32,36 +39,54 @@ pub struct Caller {
 }
 
 impl Asker {
-    /// Makes the hello that asks the introduced enclave for a key, for `purpose`.
+    /// As [`Self::in_version`], in version 1.
     pub fn new(introduction: &Introduction, purpose: Purpose) -> Result<(Self, Hello), Rejected> {
+        Self::in_version(VERSION, introduction, purpose)
+    }
+
+    /// Makes the hello that asks the introduced enclave for a key, for `purpose`.
+    /// The host must not choose `version`.
+    pub fn in_version(
+        version: u8,
+        introduction: &Introduction,
+        Purpose(purpose): Purpose,
+    ) -> Result<(Self, Hello), Rejected> {
         let ours = Ephemeral::new()?;
         let public = ours.public;
-        let transcript = hello_transcript(&public, &purpose.0, &introduction.request);
-        let report = report_for(&(&introduction.peer).into(), &transcript)?;
-        let hello = Hello { version: VERSION, public, purpose: purpose.0, report };
-        Ok((Self { ours, transcript }, hello))
+        let transcript = hello_transcript(version, &public, &purpose, &introduction.request)?;
+        let report = bytes_of(&report_for(&(&introduction.peer).into(), &transcript))?;
+        Ok((Self { version, ours, transcript }, Hello { version, public, purpose, report }))
     }
 
     /// Takes κ from `reply`, if one of the manufacturer's own enclaves made it for this exchange.
     pub fn finish(&self, reply: &Reply, trust: &Trust) -> Result<PayloadKey, Rejected> {
-        let transcript = reply_transcript(&self.transcript, &reply.public);
-        let peer = verified(reply.version, &reply.report, &transcript)?;
-        if peer.mrsigner != trust.mrsigner
+        let transcript = &reply_transcript(&self.transcript, &reply.public);
+        let (peer, mac) = report_over(transcript, &reply.report)?;
+        let withheld: Zeroizing<[u8; 16]> =
+            Zeroizing::new(mac.clone().finalize().into_bytes().into());
+        let second_secret = match self.version {
+            VERSION => mac.verify_slice(&peer.mac).map(|()| None).map_err(|_| Rejected)?,
+            _ => (peer.mac == [0; 16]).then_some(Some(&withheld[..])).ok_or(Rejected)?,
+        };
+        if reply.version != self.version
+            || peer.mrsigner != trust.mrsigner
             || peer.isvprodid != trust.product.get()
             || peer.attributes.flags.contains(AttributesFlags::DEBUG)
         {
             return Err(Rejected);
         }
-        self.ours.open(&reply.public, &transcript, (reply.sealed_key, reply.tag))
+        let context = Context { transcript, second_secret };
+        self.ours.open(&reply.public, context, (reply.sealed_key, reply.tag))
     }
 }
 
 impl Caller {
     /// Checks that `hello` comes from an enclave on this CPU, and is about `request`.
     pub fn verify(hello: &Hello, request: &[u8; 32]) -> Result<Self, Rejected> {
-        let transcript = hello_transcript(&hello.public, &hello.purpose, request);
-        let report = verified(hello.version, &hello.report, &transcript)?;
         let Hello { version, public, purpose, .. } = *hello;
+        let transcript = hello_transcript(version, &public, &purpose, request)?;
+        let (report, mac) = report_over(&transcript, &hello.report)?;
+        mac.verify_slice(&report.mac).map_err(|_| Rejected)?;
         Ok(Self { version, report, purpose: Purpose(purpose), public, transcript })
     }
 
@@ -82,16 +107,29 @@ impl Caller {
 
     /// As [`Self::answer`], with a key pair that was made beforehand.
     pub fn answer_with(self, ours: Ephemeral, key: &PayloadKey) -> Result<Reply, Rejected> {
-        let public = ours.public;
-        let transcript = reply_transcript(&self.transcript, &public);
-        let (sealed_key, tag) = ours.seal(&self.public, &transcript, key)?;
-        let report = report_for(&self.report.into(), &transcript)?;
-        Ok(Reply { version: self.version, public, sealed_key, tag, report })
+        let (version, public) = (self.version, ours.public);
+        let transcript = &reply_transcript(&self.transcript, &public);
+        let mut report = report_for(&self.report.into(), transcript);
+        let withheld = (version != VERSION).then(|| Zeroizing::new(mem::take(&mut report.mac)));
+        let context = Context { transcript, second_secret: withheld.as_ref().map(|it| &it[..]) };
+        let (sealed_key, tag) = ours.seal(&self.public, context, key)?;
+        Ok(Reply { version, public, sealed_key, tag, report: bytes_of(&report)? })
     }
 }
 
-fn hello_transcript(public: &Point, purpose: &[u8; 32], request: &[u8; 32]) -> [u8; 32] {
-    hash("bellerophon hello 1", &[public, purpose, request])
+/// The label binds the version, so the host cannot have a hello answered in an earlier one.
+fn hello_transcript(
+    version: u8,
+    public: &Point,
+    purpose: &[u8; 32],
+    request: &[u8; 32],
+) -> Result<[u8; 32], Rejected> {
+    let label = match version {
+        VERSION => "bellerophon hello 1",
+        POST_QUANTUM_VERSION => "bellerophon hello 2",
+        _ => return Err(Rejected),
+    };
+    Ok(hash(label, &[public, purpose, request]))
 }
 
 fn reply_transcript(hello: &[u8; 32], public: &Point) -> [u8; 32] {
@@ -105,22 +143,24 @@ fn report_data(transcript: &[u8; 32]) -> [u8; 64] {
     zerocopy::transmute!([*transcript, *b"bellerophon local attestation v1"])
 }
 
-fn report_for(target: &Targetinfo, transcript: &[u8; 32]) -> Result<[u8; 432], Rejected> {
-    let report = Report::for_target(target, &report_data(transcript));
-    AsRef::<[u8]>::as_ref(&report).try_into().map_err(|_| Rejected)
+fn report_for(target: &Targetinfo, transcript: &[u8; 32]) -> Report {
+    Report::for_target(target, &report_data(transcript))
 }
 
-/// The report, if this CPU made it for this enclave and over `transcript`.
-fn verified(version: u8, report: &[u8; 432], transcript: &[u8; 32]) -> Result<Report, Rejected> {
-    let report = Report::try_copy_from(report).ok_or(Rejected)?;
+fn bytes_of(report: &Report) -> Result<[u8; 432], Rejected> {
+    AsRef::<[u8]>::as_ref(report).try_into().map_err(|_| Rejected)
+}
+
+/// A report that claims to be over `transcript`, and the MAC that it has if this CPU made it for this enclave.
+fn report_over(
+    transcript: &[u8; 32],
+    report: &[u8; 432],
+) -> Result<(Report, Cmac<Aes128>), Rejected> {
+    let report = Report::try_copy_from(report);
+    let report = report.filter(|it| it.reportdata == report_data(transcript)).ok_or(Rejected)?;
     let keyname = Keyname::Report as u16;
     let request = Keyrequest { keyname, keyid: report.keyid, ..Keyrequest::default() };
     let key = Zeroizing::new(request.egetkey().map_err(|_| Rejected)?);
     let mac = Cmac::<Aes128>::new((&*key).into()).chain_update(report.mac_data());
-    mac.verify_slice(&report.mac).map_err(|_| Rejected)?;
-    format::ATTESTATION.accept(version.into()).map_err(|_| Rejected)?;
-    if report.reportdata != report_data(transcript) {
-        return Err(Rejected);
-    }
-    Ok(report)
+    Ok((report, mac))
 }

@@ -3,8 +3,10 @@
 use sgx_isa::{Attributes, AttributesFlags, Miscselect, Report, Sigstruct, Targetinfo};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The first byte of each message that this build starts an exchange with.
-pub const VERSION: u8 = format::ATTESTATION.latest.0;
+/// The first byte of an exchange that rests on ECDH alone. Every released enclave answers it.
+pub const VERSION: u8 = 1;
+/// The first byte of one that also rests on the CPU's report key.
+pub const POST_QUANTUM_VERSION: u8 = format::ATTESTATION.latest.0;
 
 /// An uncompressed P-256 point.
 pub type Point = [u8; 65];
@@ -33,7 +35,7 @@ pub struct Introduction {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Hello {
-    /// [`VERSION`].
+    /// [`VERSION`] or [`POST_QUANTUM_VERSION`].
     pub version: u8,
     /// The caller's ephemeral key.
     pub public: Point,
@@ -55,13 +57,21 @@ pub struct Reply {
     pub sealed_key: [u8; 32],
     /// Its AES-GCM tag.
     pub tag: [u8; 16],
-    /// The decryption enclave's REPORT, over the whole exchange.
+    /// The decryption enclave's REPORT, over the whole exchange. In version 2 its MAC is zeros.
     pub report: [u8; Report::UNPADDED_SIZE],
 }
 
 /// Stands for an authenticator in the transcript.
 pub fn request_digest(authenticator: &[u8]) -> [u8; 32] {
     crate::hash("bellerophon request", &[authenticator])
+}
+
+/// The version in which to ask for the key in `authenticator`.
+///
+/// Whatever opens an authenticator of version 2 also answers that. The host can change this byte,
+/// but then nothing opens it.
+pub fn version_for(authenticator: &[u8]) -> u8 {
+    if authenticator.first() == Some(&1) { VERSION } else { POST_QUANTUM_VERSION }
 }
 
 impl Peer {

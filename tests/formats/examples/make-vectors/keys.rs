@@ -101,7 +101,7 @@ impl Machine {
         save("forged--seed", flipped(&good, header + 2));
         save("forged--point-at-infinity", with(&good, header + 34, &infinity));
         save("forged--tag", flipped(&good, good.len() - 1));
-        save("forged--version-2", with(&good, 0, &[2]));
+        save("malformed--version-2", with(&good, 0, &[2]));
         save("malformed--cut-short", good[..200].into());
     }
 

@@ -1,18 +1,19 @@
-//! Volumes, state, requests, fleets and the gateway's frames, for the machine and the enclave that are there.
+//! Volumes, state, requests, fleets, second keys and the gateway's frames, for the machine and the enclave that are there.
 
 use std::fs;
 use std::io::Write;
 
-use bellerophon_formats::{PAYLOAD_KEY, PLAINTEXT, folder};
+use bellerophon_formats::{PAYLOAD_KEY, PLAINTEXT, PURPOSE, SEAL_KEY, SVN, folder};
 use protocol::authenticator::{Authenticator, Body};
-use protocol::wire;
+use protocol::second_key::SecondKey;
+use protocol::{Bytes, wire};
 use sdk::link::gateway::Frame;
 use sealed::app::VersionKey;
 use sealed::request::{Addressee, Envelope};
 use sealed::state::Root;
 use sealed::volume::Label;
 use sgx_isa::{AttributesFlags, Report};
-use unlock::PayloadKey;
+use unlock::{PayloadKey, Purpose};
 
 use crate::{flipped, with};
 
@@ -52,6 +53,23 @@ pub fn write() {
         let mut stream = envelope.seal(&key, Vec::new()).unwrap();
         stream.write_all(PLAINTEXT).unwrap();
         save(name, &stream.finish().unwrap());
+    }
+
+    let second = SecondKey { svn: SVN, public: Bytes(SecondKey::secret(&SEAL_KEY).public()) };
+    let header = Authenticator::parse(&first).unwrap().header;
+    let body = Body::new(&key, &signed, Purpose(PURPOSE));
+    let both =
+        Authenticator::seal_with(&machine.manufacturer().params, &header, &body, Some(&second));
+    let both = both.unwrap();
+    // After the header come the encapsulation with its length, and the layer's mark.
+    let layer = wire::encode(&header).len() + 2 + 320 + 1;
+    for (name, bytes) in [
+        ("opens--second-key", both.clone()),
+        ("other-firmware--second-key-s-versions", flipped(&both, layer + 1)),
+        ("other-firmware--second-key-s-name", flipped(&both, layer + 18)),
+        ("forged--second-key-s-ciphertext", flipped(&both, layer + 100)),
+    ] {
+        crate::save("authenticator", name, bytes);
     }
 
     let mut fleet = Vec::new();

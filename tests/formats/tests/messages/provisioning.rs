@@ -1,8 +1,11 @@
 //! Between the provisioning enclave and the server, in the order of the exchange.
 
-use protocol::enclave::{self, Description};
-use protocol::provisioning::{Denial, Hello, Offer, Pass, ProvisioningKey, Statement, Terms, WIRE};
+use protocol::enclave::{self, Description, Provisioned, Provisioning, Status};
+use protocol::provisioning::{
+    Denial, Hello, Offer, Pass, ProvisioningKey, Statement, Terms, WIRE, WITH_SECOND_KEY,
+};
 use protocol::quoting::{self, Claim, Evidence, Rejection};
+use protocol::second_key::{Certified, SecondKey};
 use protocol::{
     Bytes, Firmware, Major, ManufacturerId, Period, PublicKey, Schedule, Silicon, Timestamp,
 };
@@ -79,16 +82,44 @@ fn a_claim_keeps_its_bytes() {
     };
     let claim = Claim { hello, key, evidence: evidence.clone() };
     let rejection = Rejection { code: "code".into(), why: "why".into() };
-    let provision = quoting::Request::Provision(enclave::Request::Describe, evidence.into());
+    let provision = Provisioning::Provision(enclave::Request::Describe, Some(evidence.into()));
     Pins::default()
         .bytes("report_data", quoting::report_data(&Description { cpu: CPU, svn: SVN }, &key))
         .bytes("claim_key", ProvisioningKey::new([5; 16]).claim_key())
         .bytes("Claim::to_sign", claim.to_sign(&[0xd2; 32]))
-        .message(quoting::REQUESTS, "Request::Report", quoting::Request::Report { target: vec![6] })
-        .message(quoting::REQUESTS, "Request::Provision", provision)
+        .message(
+            Provisioning::WIRE,
+            "Provisioning::Report",
+            Provisioning::Report { target: vec![6] },
+        )
+        .message(Provisioning::WIRE, "Provisioning::Provision", provision)
         .message(quoting::WIRE, "Claim", (claim, Bytes([0xc2; 64])))
         .message(quoting::WIRE, "Rejection", Answer::Ok(quoting::Answer::Err(rejection)))
         .check("quoting.txt");
+}
+
+#[test]
+fn a_second_key_keeps_its_derivation_and_its_messages() {
+    let public = Bytes(SecondKey::secret(&[5; 16]).public());
+    let (key, signer) =
+        (SecondKey { svn: SVN, public }, p256::ecdsa::SigningKey::from_slice(&[1; 32]).unwrap());
+    let warrant = receipt::Warrant::new(&signer, provider().key, &identity(), MAJOR);
+    let certificate =
+        receipt::SecondKeyCertificate::issue((&signer, warrant), &identity(), MAJOR, &key);
+    let status = Status { identity: identity(), horizon: TIME, majors: vec![MAJOR], tpm_writes: 6 };
+    let second_key = Some(Certified { public, certificate: vec![3] });
+    let keys = (machine().trees()[&Major(1)].clone(), vec![2u8]);
+    Pins::default()
+        .bytes("SecondKey::request", SecondKey::request(SVN))
+        .bytes("certificate", certificate)
+        .message(WITH_SECOND_KEY, "approval", (vec![1u8], public))
+        .message(WITH_SECOND_KEY, "keys", Answer::Ok((keys, vec![3u8])))
+        .message(
+            enclave::WIRE,
+            "Provisioned",
+            Ok::<_, Rejection>(Provisioned { status, second_key }),
+        )
+        .check("second-key.txt");
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! Does from inside an enclave whatever its first argument names.
 
+mod ml_kem_vectors;
+
 use std::arch::asm;
 use std::hint::black_box;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::net::{TcpListener, TcpStream};
 use std::{env, thread};
 
-use bellerophon_sdk::{Input, Output, Request, State, Volume};
+use bellerophon_sdk::{Input, Output, Request, State, Volume, link};
+use bellerophon_sealed::Envelope;
 use bellerophon_unlock::attestation::{Asker, Caller};
-use bellerophon_unlock::message::{Hello, Introduction};
+use bellerophon_unlock::message::{Hello, Introduction, Peer, Reply, request_digest};
 use bellerophon_unlock::{PayloadKey, Purpose};
 use sgx_isa::{Enclu, Keyname, Keypolicy, Keyrequest, Report};
 use zerocopy::{FromBytes, IntoBytes};
@@ -33,6 +36,11 @@ fn main() -> io::Result<()> {
             let request = Keyrequest { keyname, keypolicy, cpusvn, isvsvn, ..Default::default() };
             out.write_all(&request.egetkey().unwrap())?;
         }
+        "get-key" => {
+            let request = Keyrequest::try_copy_from(&<[u8; 512]>::read_from_io(io::stdin())?);
+            out.write_all(&request.unwrap().egetkey().unwrap())?;
+        }
+        job if job.starts_with("ml-kem-") => out.write_all(&ml_kem_vectors::answer(job)?)?,
         // Answers a stub as the decryption enclave would, with the key that it is given.
         "impersonate" => {
             let mut input = Vec::new();
@@ -49,6 +57,20 @@ fn main() -> io::Result<()> {
             let introduction = Introduction::read_from_io(io::stdin())?;
             let purpose = Purpose(FromBytes::read_from_io(io::stdin())?);
             out.write_all(Asker::new(&introduction, purpose).unwrap().1.as_bytes())?;
+        }
+        // Asks for an input's key as the first release's SDK does.
+        "ask-in-version-1" => {
+            let envelope = Envelope::read(&mut io::stdin())?;
+            let mut host = TcpStream::connect(link::ADDRESS)?;
+            host.write_all(&[&[link::UNLOCK], &envelope.authenticator[..]].concat())?;
+            let (peer, request) =
+                (Peer::read_from_io(&host)?, request_digest(&envelope.authenticator));
+            let purpose = envelope.purpose(&Report::for_self().mrenclave);
+            host.write_all(
+                Asker::new(&Introduction { peer, request }, purpose).unwrap().1.as_bytes(),
+            )?;
+            Reply::read_from_io(&host)?;
+            write!(out, "answered")?;
         }
         "sealed-echo" => {
             let mut input = Input::open(io::stdin())?;

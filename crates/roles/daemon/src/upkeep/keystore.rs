@@ -1,17 +1,16 @@
 //! What upkeep asks of the manufacturer's enclaves, and through them of its servers.
 
-use disk::Document;
-use documents::Card;
-use launch::Host;
-use protocol::enclave::{File, Request, Status, WIRE};
+use protocol::enclave::{File, Provisioned, Provisioning, Request, Status, WIRE};
 use protocol::provisioning::{Denial, NEVER_ISSUED};
+use protocol::quoting::Rejection;
 use protocol::{Major, Refusal, Timestamp};
 use tpm_device::vendor;
 
+use crate::card::Gained;
 use crate::chip::Chip;
 use crate::enclaves::{Enclaves, Reader};
 use crate::quoting::Quoting;
-use crate::{Error, Result, folder};
+use crate::{Carrier, Error, Result, folder};
 
 /// Every way in which upkeep uses a machine's keys.
 pub trait Keystore: Send + Sync {
@@ -46,7 +45,8 @@ impl Keystore for Enclaves {
     }
 
     fn server_time(&self, server: &str) -> Result<Timestamp> {
-        match ask(self, server, NEVER_ISSUED, Timestamp(0)) {
+        // Asking for the time takes no proof.
+        match ask_in_version_1(self, server, &request(self, NEVER_ISSUED)?, Timestamp(0)) {
             Err(Error::Refused {
                 refusal: Refusal::Denied(Denial::WrongEpoch { now }), ..
             }) => Ok(now),
@@ -64,13 +64,23 @@ impl Keystore for Enclaves {
             self.carrier.with_tpm(vendor::keep_rsa_key).map_err(Error::tpm)?;
         }
         folder::with_room(&self.host, || {
-            let status = ask(self, server, major, latest)?;
-            let (card, path) =
-                (Card::new(&status.identity, self.cpu_id()?), self.host.join(Host::CARD));
-            if !Card::load(&path).is_ok_and(|written| written == card) {
-                card.save(&path)?;
+            let (request, carrier) = (request(self, major)?, self.carrier.with_server(server)?);
+            let outcome = match Quoting::of(&self.host)? {
+                Some(_) => self.provision_by_quote(carrier, latest, request.clone()),
+                None => by_scram(self, carrier, latest, request.clone()),
+            };
+            match outcome {
+                Ok(Provisioned { status, second_key }) => {
+                    let gained = second_key.map_or(Gained::Nothing, |it| Gained::Key(it.into()));
+                    self.write_card(&status.identity, gained).map(|()| status)
+                }
+                // The first release's enclave knows no other request.
+                Err(error) if error.refusal() == Some(&Refusal::Malformed) => {
+                    let status = ask_in_version_1(self, server, &request, latest)?;
+                    self.write_card(&status.identity, Gained::OldEnclaves).map(|()| status)
+                }
+                Err(error) => Err(error),
             }
-            Ok(status)
         })
     }
 
@@ -96,18 +106,35 @@ impl Keystore for Enclaves {
     }
 }
 
-fn ask(enclaves: &Enclaves, server: &str, major: Major, latest: Timestamp) -> Result<Status> {
+fn request(enclaves: &Enclaves, major: Major) -> Result<Request> {
     let membership = folder::membership(&enclaves.host)?;
-    let request = Request::Provision {
+    Ok(Request::Provision {
         provider: membership.provider(),
         pool: membership.pool,
         major,
         receipt_enclave: folder::receipt_enclave(&enclaves.host),
-    };
+    })
+}
+
+fn by_scram(
+    enclaves: &Enclaves,
+    server: Carrier,
+    latest: Timestamp,
+    request: Request,
+) -> Result<Provisioned> {
+    let request = Provisioning::WIRE.encode(&Provisioning::Provision(request, None));
+    let outcome: Result<_, Rejection> =
+        enclaves.ask_provisioning_encoded(server, latest, request)?;
+    // Only a quote is rejected.
+    outcome.map_err(|_| Error::OutOfTurn)
+}
+
+fn ask_in_version_1(
+    enclaves: &Enclaves,
+    server: &str,
+    request: &Request,
+    latest: Timestamp,
+) -> Result<Status> {
     let server = enclaves.carrier.with_server(server)?;
-    // Asking for the time takes no proof.
-    if major != NEVER_ISSUED && Quoting::of(&enclaves.host)?.is_some() {
-        return enclaves.provision_by_quote(server, latest, request);
-    }
-    enclaves.ask_provisioning_encoded(server, latest, WIRE.encode(&request))
+    enclaves.ask_provisioning_encoded(server, latest, WIRE.encode(request))
 }

@@ -36,9 +36,12 @@ fn a_pool_needs_consent_and_a_pin_takes_no_other_card() {
         change(&mut terms);
         Recipient::new(&published(), &card, &terms, now()).map(|it| it.cautions().to_vec())
     };
-    assert_eq!(pooled(&|_| {}).unwrap(), [Caution::Pool(name("web"))]);
-    assert_eq!(pooled(&|terms| terms.any_machine = true).unwrap(), []);
-    assert_eq!(pooled(&|terms| terms.target = Some(Target::Pool(name("web")))).unwrap(), []);
+    assert_eq!(pooled(&|_| {}).unwrap(), [Caution::Pool(name("web")), Caution::OneKey]);
+    assert_eq!(pooled(&|terms| terms.any_machine = true).unwrap(), [Caution::OneKey]);
+    assert_eq!(
+        pooled(&|terms| terms.target = Some(Target::Pool(name("web")))).unwrap(),
+        [Caution::OneKey]
+    );
     for pin in [Target::Pool(name("other")), Target::Machine(card().cpu)] {
         refused!(pooled(&|terms| terms.target = Some(pin.clone())), Error::OtherTarget { .. });
     }
@@ -57,10 +60,8 @@ fn rounding_is_notable_past_ten_minutes_and_a_tenth_of_the_term() {
         let asked = end.minus(added);
         let recipient =
             Recipient::new(&published(), &card(), &Terms::until(asked), asked.minus(term)).unwrap();
-        assert_eq!(
-            recipient.cautions(),
-            is_notable.then_some(Caution::LateExpiry(added)).as_slice()
-        );
+        let late = is_notable.then_some(Caution::LateExpiry(added));
+        assert_eq!(recipient.cautions(), [late.as_slice(), &[Caution::OneKey]].concat());
         assert_eq!(recipient.expires(), end);
     }
 }

@@ -24,7 +24,7 @@ use super::module::Module;
 use super::port::Port;
 use crate::{Error, Host, Result};
 
-/// For each step of a boot. Without an accelerator, one takes half a minute.
+/// For each step of a boot. Without an accelerator, one takes several seconds.
 const BOOT_TIME: Duration = Duration::from_secs(300);
 /// These devices are in the ACPI tables, and so in each shape that a manufacturer has published.
 const MACHINE: &str = "-nodefaults -no-user-config -no-reboot -display none -nic none \

@@ -12,8 +12,6 @@ pub const ADDRESS: &str = "gateway.bellerophon.invalid:1";
 pub const VERSION: u8 = 1;
 /// The most bytes in flight, for each connection and direction.
 pub const WINDOW: usize = 32 << 10;
-/// The length of a frame without its data: a kind, a connection and a number.
-pub const HEAD: usize = 1 + 4 + 4;
 
 /// One message, about the connection of that number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
