@@ -1,6 +1,5 @@
 //! Encrypting and signing a program, and writing its package.
 
-use std::io::Write;
 use std::path::Path;
 use std::slice;
 
@@ -66,8 +65,7 @@ impl Developer {
         let package = Replacement::begin(path.as_ref(), Access::Public)?;
         (signed.sigstruct, signed.token) = self.signer.sign_draft(&signed)?;
         let head = head(recipients, id, &Body::new(&key, &signed.sigstruct, purpose))?;
-        package
-            .with_file(|mut file| file.write_all(&head).and_then(|()| signed.write(&mut file)))?;
+        package.stream(|out| out.write_all(&head).and_then(|()| signed.write(out)))?;
         package.commit()?;
         Ok(Packed { header: first.header(id), mrenclave: signed.sigstruct.enclavehash })
     }

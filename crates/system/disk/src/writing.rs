@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Advice, AtFlags, CWD, Mode, OFlags};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::{Error, Result};
@@ -33,6 +33,32 @@ pub struct Replacement<'a> {
     partial: Option<TempPath>,
 }
 
+/// Otherwise the disk would be idle until the final sync.
+struct Eager<'a> {
+    file: &'a File,
+    started: u64,
+    written: u64,
+}
+
+impl Write for Eager<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const PART: usize = 4 << 20;
+        let count = self.file.write(&bytes[..bytes.len().min(PART)])?;
+        self.written += count as u64;
+        if self.written - self.started >= PART as u64 {
+            // On dirty pages, Linux takes this advice by starting to write them.
+            let length = (self.written - self.started).try_into().ok();
+            let _ = rustix::fs::fadvise(self.file, self.started, length, Advice::DontNeed);
+            self.started = self.written;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Existing {
     Keep,
@@ -51,6 +77,11 @@ impl<'a> Replacement<'a> {
     /// Has `step` write, seek or sync the new file.
     pub fn with_file<T>(&self, step: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
         step(&self.file).map_err(Error::io("write", self.path))
+    }
+
+    /// Has `fill` write the new file from its start. The disk begins on each part while the next is written.
+    pub fn stream(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        self.with_file(|file| fill(&mut Eager { file, started: 0, written: 0 }))
     }
 
     /// Puts the new file in place, durably.
