@@ -216,3 +216,32 @@ fn a_chip_s_own_template_nonce_and_chain_are_used() {
     check("ek --roots root --intermediates ptt").fails(3, "named \"CN=rom\"");
     check("ek.der --roots root").fails(2, "not an X.509 certificate");
 }
+
+#[test]
+fn a_cloud_s_virtual_tpm_is_refused_whoever_certifies_it() {
+    let (sandbox, vendor) = (Sandbox::with_clock("--machines 0"), Vendor::new());
+    let _tpm = machine(&sandbox, &vendor, "xeon", &[]);
+    let openssl = |words: &str| {
+        let mut openssl = Command::new("openssl");
+        finish(openssl.current_dir(&sandbox.dir).args(words.split_whitespace()), b"").ok();
+    };
+    openssl("x509 -in hardware/xeon/tpm/ek-secp384r1.crt -pubkey -noout -out ek.pem");
+    openssl(
+        "req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-384 -noenc \
+         -addext basicConstraints=critical,CA:TRUE -subj /CN=root -keyout root.key -out root",
+    );
+    // The two certificates differ only in the TPM's maker: Google, then Infineon.
+    let [virtual_tpm, chip] = ["id:474F4F47", "id:49465800"].map(|maker| {
+        let name = format!("301ca41a301831163014060567810502010c0b{}", hex::encode(maker));
+        sandbox.write("usage", format!("extendedKeyUsage=2.23.133.8.1\nsubjectAltName=DER:{name}"));
+        openssl(
+            "x509 -new -subj /CN=chip -force_pubkey ek.pem -CA root -CAkey root.key -extfile usage -out ek",
+        );
+        sandbox.init_host("xeon", "--p384 --ek-certificate ek").ok();
+        [enrol(&sandbox, "xeon", "--roots root"), sandbox.run("manufacturer check-tpm ek --roots root")]
+    });
+    for (refused, taken) in virtual_tpm.into_iter().zip(chip) {
+        refused.fails(3, "it is a virtual TPM");
+        taken.ok();
+    }
+}

@@ -52,12 +52,16 @@ impl Roots {
     }
 
     /// The path from the first of `chain` to a root. The others may serve as intermediates.
+    /// A virtual TPM has none.
     pub fn path(
         &self,
         chain: &[Certificate],
         now: Timestamp,
     ) -> Result<Vec<Certificate>, Uncertified> {
         let (first, own) = chain.split_first().ok_or(Uncertified::NoCertificate)?;
+        if chain.iter().any(Certificate::is_of_virtual_tpm) {
+            return Err(Uncertified::Virtual);
+        }
         Ok(self.vendors.path(first, own, Duration::from_secs(now.0))?)
     }
 
@@ -72,9 +76,6 @@ impl Roots {
             return Err(Uncertified::NoCertificate);
         }
         let chain = Certificate::all_in(chain).ok_or(Uncertified::Damaged)?;
-        if chain.iter().any(Certificate::is_of_virtual_tpm) {
-            return Err(Uncertified::Virtual);
-        }
         let path = self.path(&chain, now)?;
         match path.first().filter(|it| !it.is_authority()).and_then(Certificate::key) {
             Some(Key::Curve(certified)) if certified == *key => Ok(None),

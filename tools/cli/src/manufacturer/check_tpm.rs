@@ -31,9 +31,6 @@ impl Arguments {
             let (path, why) = (self.certificate.display(), why.to_string());
             Error::new(Code::UncertifiedTpm, format!("{path} cannot be used: {why}"))
         };
-        if chain.iter().any(Certificate::is_of_virtual_tpm) {
-            return Err(refuse(&Uncertified::Virtual));
-        }
         let path = roots.path(&chain, crate::now()).map_err(|why| match why {
             Uncertified::Untrusted(why) => refuse(&why),
             other => refuse(&other),
