@@ -59,13 +59,8 @@ pub fn system_tools() -> Result<()> {
 
 /// Installs what makes and runs a guest.
 pub fn guest_tools() -> Result<()> {
-    install_missing(&[
-        ("/usr/sbin/mke2fs", "e2fsprogs"),
-        ("fakeroot", "fakeroot"),
-        ("make", "make"),
-        ("mmdebstrap", "mmdebstrap"),
-        ("qemu-system-x86_64", "qemu-system-x86"),
-    ])
+    vm_tools()?;
+    install_missing(&[("fakeroot", "fakeroot"), ("make", "make"), ("mmdebstrap", "mmdebstrap")])
 }
 
 /// Installs what `vm pack` and `vm run` use.

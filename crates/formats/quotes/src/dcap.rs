@@ -3,6 +3,7 @@
 use dcap_qvl::QuoteCollateralV3;
 use dcap_qvl::quote::Quote;
 use dcap_qvl::verify::QuoteVerifier;
+use protocol::quoting::REPORT_BODY;
 use protocol::{Bytes, Timestamp};
 use sgx_isa::{AttributesFlags, Report};
 
@@ -10,9 +11,6 @@ use crate::{Appraisal, Collateral, Error, Platform, Ppid};
 
 /// The certification data that holds the PCK certificate and its chain.
 const CHAIN: u16 = 5;
-/// In a quote of an enclave, its report's body follows a header of this size.
-const HEADER: usize = 48;
-const BODY: usize = 384;
 
 pub fn platform(quote: &[u8]) -> Result<Platform, Error> {
     let quote = Quote::parse(quote).map_err(|_| Error::NotAQuote)?;
@@ -56,7 +54,7 @@ pub fn verify(quote: &[u8], collateral: &Collateral, at: Timestamp) -> Result<Ap
 }
 
 fn report(quote: &[u8]) -> Option<Report> {
-    let mut bytes = quote.get(HEADER..HEADER + BODY)?.to_vec();
+    let mut bytes = quote.get(REPORT_BODY)?.to_vec();
     bytes.resize(Report::UNPADDED_SIZE, 0);
     Report::try_copy_from(&bytes)
 }

@@ -10,7 +10,7 @@ use failure::{Code, Kind};
 use launch::Host;
 use protocol::Timestamp;
 use protocol::enclave::{Provisioned, Provisioning, Request};
-use protocol::quoting::{Evidence, Rejection};
+use protocol::quoting::{Evidence, REPORT_BODY, Rejection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sgx_isa::Targetinfo;
@@ -25,8 +25,6 @@ pub const QUOTE: &str = "machine.quote";
 /// The last one that a server refused.
 const REFUSED: &str = "refused.quote";
 const MAX_QUOTE: u64 = 16 << 10;
-/// Where a quote has its report, less the key id and the MAC.
-const BODY: std::ops::Range<usize> = 48..432;
 
 /// A host has these settings if it enrols by quote.
 #[derive(Serialize, Deserialize)]
@@ -79,7 +77,7 @@ impl Enclaves {
         };
         let (path, present) = (self.host.join(QUOTE), report(Targetinfo::default().as_ref())?);
         let kept = disk::read(&path, MAX_QUOTE).unwrap_or_default();
-        if kept.get(BODY).is_some_and(|body| present.starts_with(body)) {
+        if kept.get(REPORT_BODY).is_some_and(|body| present.starts_with(body)) {
             return Ok(());
         }
         let socket = self.host.join(aesm);

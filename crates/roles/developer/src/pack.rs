@@ -59,11 +59,10 @@ impl Developer {
                 let extras = Extras { entries: &entries, recipe, post_quantum, ..extras };
                 encryptor::encrypt_with(&program.layout, &options, extras)
             })?;
-        let mut signed = self.signer.draft(image, claims)?;
         disk::sweep(path.as_ref());
         // First, so that a path which cannot be written spends no one-time signature.
         let package = Replacement::begin(path.as_ref(), Access::Public)?;
-        (signed.sigstruct, signed.token) = self.signer.sign_draft(&signed)?;
+        let signed = self.signer.sign(image, claims)?;
         let head = head(recipients, id, &Body::new(&key, &signed.sigstruct, purpose))?;
         package.stream(|out| out.write_all(&head).and_then(|()| signed.write(out)))?;
         package.commit()?;

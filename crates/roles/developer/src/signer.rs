@@ -6,7 +6,6 @@ use std::process::{Command, Stdio};
 
 use base64ct::{Base64, Encoding};
 use image::{Author, Claims, Image, PublicKey, SignedImage};
-use sgx_isa::Sigstruct;
 
 use crate::{Error, Result};
 
@@ -44,20 +43,17 @@ impl Signer {
         }
     }
 
-    pub fn draft<'a>(&self, image: Image<'a>, claims: Claims) -> Result<SignedImage<'a>> {
+    pub fn sign<'a>(&self, image: Image<'a>, claims: Claims) -> Result<SignedImage<'a>> {
         match self {
-            Self::Key(author) => Ok(author.draft(image, claims)),
-            Self::Command(key, _) => Ok(key.0.draft(image, claims)),
-            Self::Absent(_) => Err(Error::NoSigner),
-        }
-    }
-
-    pub fn sign_draft(&self, draft: &SignedImage) -> Result<(Box<Sigstruct>, Vec<u8>)> {
-        match self {
-            Self::Key(author) => Ok(author.sign_draft(draft)?),
+            Self::Key(author) => {
+                let draft = author.draft(image, claims);
+                let (sigstruct, token) = author.sign_draft(&draft)?;
+                Ok(SignedImage { sigstruct, token, ..draft })
+            }
             Self::Command(key, command) => {
-                let signed = key.0.sign_draft(draft, |bytes| ask(command, bytes))?;
-                Ok((signed.ok_or(Error::WrongSignature)?, Vec::new()))
+                let draft = key.0.draft(image, claims);
+                let sigstruct = key.0.sign_draft(&draft, |bytes| ask(command, bytes))?;
+                Ok(SignedImage { sigstruct: sigstruct.ok_or(Error::WrongSignature)?, ..draft })
             }
             Self::Absent(_) => Err(Error::NoSigner),
         }

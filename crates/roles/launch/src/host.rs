@@ -71,10 +71,7 @@ impl Host {
         let ((_, signed), head) = (package.program()?, package.head()?);
         let (_, authenticator) = head.get(self.place_in(&head));
         let (enclave, peer) = steps::load_and_prepare(self, cpu, &signed, authenticator)?;
-        let stub = Stub(&enclave);
-        let ranges = stub.fetch_key_from(peer, &mut self.connect()?, authenticator)?;
-        stub.restrict(&ranges)?;
-        stub.open()?;
+        Stub(&enclave).unlock_from(peer, &mut self.connect()?, authenticator)?;
         let services = (signed.sigstruct.isvprodid != 0).then(Services::default);
         Ok(Program { enclave, host: self.clone(), name: package.path().into(), services })
     }

@@ -68,7 +68,17 @@ pub struct Stub<'a>(pub &'a Enclave);
 impl Stub<'_> {
     /// Takes the stub through all its steps.
     pub fn unlock(&self, daemon: &mut Client, authenticator: &[u8]) -> Result<()> {
-        self.restrict(&self.fetch_key(daemon, authenticator)?)?;
+        self.unlock_from(message(daemon.ask(Introduce)?)?, daemon, authenticator)
+    }
+
+    /// As [`Self::unlock`], with a decryption enclave that has been introduced.
+    pub(crate) fn unlock_from(
+        &self,
+        peer: Peer,
+        daemon: &mut Client,
+        authenticator: &[u8],
+    ) -> Result<()> {
+        self.restrict(&self.fetch_key_from(peer, daemon, authenticator)?)?;
         self.open()
     }
 
@@ -81,8 +91,7 @@ impl Stub<'_> {
         self.fetch_key_from(message(daemon.ask(Introduce)?)?, daemon, authenticator)
     }
 
-    /// As [`Self::fetch_key`], from a decryption enclave that has been introduced.
-    pub(crate) fn fetch_key_from(
+    fn fetch_key_from(
         &self,
         peer: Peer,
         daemon: &mut Client,

@@ -24,6 +24,8 @@ use crate::wire::{self, Codec};
 pub const WIRE: Codec = Codec(format::PROVISIONING);
 /// The longest message with [`Evidence`]. A real one has about 5 KiB of quote and 1 to 5 of chain.
 pub const MAX_MESSAGE: usize = 32 << 10;
+/// Where a quote has its enclave's report, less the key id and the MAC.
+pub const REPORT_BODY: std::ops::Range<usize> = 48..432;
 
 /// What the host says of its CPU and TPM. The enclave only passes it on.
 #[derive(Clone, Serialize, Deserialize)]
