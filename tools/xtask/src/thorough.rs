@@ -17,7 +17,8 @@ const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-l
 /// The mutants that change a comparison or a condition, or have a whole check pass.
 const CHECKS: &str = r"replace (==|!=|&&|\|\||<|>|<=|>=) with|delete !|match guard|-> bool with|-> Result<\(\).* with Ok";
 /// What an enclave links, and the libraries that hold the roles' own checks.
-const CRATES: [&str; 18] = [
+const CRATES: [&str; 19] = [
+    "certificates",
     "developer",
     "launch",
     "manufacturer",

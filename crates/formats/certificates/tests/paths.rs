@@ -9,6 +9,7 @@ use bellerophon_certificates::{Certificate, Untrusted, Vendors};
 
 const AUTHORITY: &str = "basicConstraints=critical,CA:TRUE";
 const CHIP: &str = "basicConstraints=critical,CA:FALSE extendedKeyUsage=2.23.133.8.1";
+const USUAL: &str = "-pkeyopt ec_paramgen_curve:P-256 -days 10";
 const DAY: Duration = Duration::from_secs(86_400);
 
 struct Issuer(tempfile::TempDir);
@@ -20,10 +21,15 @@ impl Issuer {
 
     /// `file` is its name, which only digits at the end keep apart from others of the same subject.
     fn make(&self, file: &str, by: &str, extensions: &str) -> Certificate {
-        self.make_with(file, by, extensions, "-pkeyopt ec_paramgen_curve:P-256 -days 10")
+        self.make_with(file, by, extensions, USUAL)
     }
 
     fn make_with(&self, file: &str, by: &str, extensions: &str, options: &str) -> Certificate {
+        self.write(file, by, extensions, options);
+        read(&self.0.path().join(file)).remove(0)
+    }
+
+    fn write(&self, file: &str, by: &str, extensions: &str, options: &str) {
         let subject = file.trim_end_matches(|it: char| it.is_ascii_digit());
         let mut words = format!(
             "req -config /dev/null -x509 -newkey ec -noenc -subj /CN={subject} -keyout {file}.key -out {file} {options}"
@@ -35,7 +41,6 @@ impl Issuer {
         let mut openssl = Command::new("openssl");
         let made = openssl.current_dir(&self.0).args(words.split(' ')).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        read(&self.0.path().join(file)).remove(0)
     }
 }
 
@@ -75,6 +80,9 @@ fn each_extension_that_forbids_a_path_is_named() {
 
     let maker = "subjectAltName=DER:3014a4123010310e300c060567810502010c0369643a";
     assert_eq!(verdict([AUTHORITY, AUTHORITY, maker]), Ok(3));
+    for usage in ["keyEncipherment", "keyAgreement"] {
+        assert_eq!(verdict([AUTHORITY, AUTHORITY, &format!("{CHIP} keyUsage={usage}")]), Ok(3));
+    }
 
     let (unknown, constrained) = ("1.2.3=critical,DER:05:00", "nameConstraints=permitted;DNS:a");
     for (extensions, why) in [
@@ -121,10 +129,31 @@ fn only_a_root_s_own_signature_counts_on_any_curve() {
         assert!(matches!(path(vec![namesake], &[]), Some(Untrusted::BadSignature(_))));
         assert_eq!(path(vec![], &[root]), Some(Untrusted::NoIssuer("CN=root".into())));
     }
+    for curve in ["P-256", "P-521"] {
+        let (it, curve) = (Issuer::new(), format!("-pkeyopt ec_paramgen_curve:{curve}"));
+        let vendors = Vendors::new(vec![it.make_with("root", "root", AUTHORITY, &curve)], vec![]);
+        let weak = it.make_with("chip", "root", CHIP, &format!("{curve} -sha1"));
+        assert!(matches!(vendors.path(&weak, &[], now()), Err(Untrusted::UnknownAlgorithm(_))));
+    }
+}
+
+#[test]
+fn a_point_is_no_key_if_it_is_certified_for_another_curve() {
+    const P256: [u8; 8] = [0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 7];
+    let chip = Issuer::new().make("chip", "chip", CHIP);
+    assert_eq!(chip.key().unwrap().name(), "P-256");
+    let mut der = chip.der().to_vec();
+    let at = der.windows(P256.len()).position(|it| it == P256).unwrap();
+    der[at + 7] = 6;
+    assert_eq!(Certificate::all_in(&der).unwrap()[0].key(), None);
+}
+
+#[test]
+fn a_certificate_of_over_16_kib_is_refused() {
     let it = Issuer::new();
-    let vendors = Vendors::new(vec![it.make("root", "root", AUTHORITY)], vec![]);
-    let weak = it.make_with("chip", "root", CHIP, "-pkeyopt ec_paramgen_curve:P-256 -sha1");
-    assert!(matches!(vendors.path(&weak, &[], now()), Err(Untrusted::UnknownAlgorithm(_))));
+    it.make("chip", "chip", &format!("nsComment={}", "a".repeat(15 << 10)));
+    it.write("large", "large", &format!("nsComment={}", "a".repeat(16 << 10)), USUAL);
+    assert!(Certificate::all_in(&fs::read(it.0.path().join("large")).unwrap()).is_none());
 }
 
 #[test]

@@ -115,3 +115,17 @@ impl Report {
 }
 
 const _: () = assert!(size_of::<Report>() == 1024);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The CPU also puts its MAC on reports of other kinds, whose parts mean something else.
+    #[test]
+    fn a_report_of_another_kind_is_no_guest_s() {
+        let mut report = Report::new(Tcb::new_zeroed(), Info::new_zeroed(), [0; 64]);
+        assert!(report.is_whole());
+        report.kind[2] = 1;
+        assert!(!report.is_whole());
+    }
+}
