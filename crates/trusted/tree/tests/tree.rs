@@ -48,6 +48,14 @@ fn no_operation_leaves_the_folder_where_its_path_starts() {
 }
 
 #[test]
+fn only_a_folder_has_a_slash_after_it() {
+    let (mut tree, root) = sample(1 << 20);
+    assert_eq!(tree.create_file(at(root, "file/x"), true), Err(NotFolder));
+    assert_eq!(tree.create_file(at(root, "new/"), true), Err(NotFound));
+    tree.create_folder(at(root, "new/")).unwrap();
+}
+
+#[test]
 fn a_path_is_bounded_in_links_and_in_length() {
     let (mut tree, root) = sample(1 << 20);
     assert_eq!(tree.find(at(root, "loop"), true), Err(Loop));

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 
 use bellerophon_wasi::{Exit, Function, Host, Output, Process};
-use tree::Packed;
+use tree::{Packed, Tree};
 
 const BADF: u16 = 8;
 const EXIST: u16 = 20;
@@ -40,6 +40,7 @@ struct Script {
     calls: usize,
     written: Vec<(Output, Vec<u8>)>,
     slept: Vec<u64>,
+    commits: usize,
 }
 
 impl Host for Script {
@@ -60,6 +61,11 @@ impl Host for Script {
 
     fn sleep(&mut self, nanoseconds: u64) {
         self.slept.push(nanoseconds);
+    }
+
+    fn commit(&mut self, tree: &mut Tree) {
+        self.commits += 1;
+        tree.commit(|_| Ok([0; 32]), |_| Ok(())).unwrap();
     }
 }
 
@@ -477,4 +483,27 @@ fn one_write_takes_1024_buffers_and_less_than_4_gib() {
     guest.memory.resize(4 << 20, 0);
     let list = guest.iovecs(&[[0, 4 << 20]; 1024]);
     assert_eq!([1023, 1024].map(|n| guest.call("fd_write", &[fd, list, n, OUT])), [NOSPC, INVAL]);
+}
+
+#[test]
+fn a_state_is_committed_by_a_synced_write_and_before_output_after_a_removal() {
+    const SYNC: u64 = 16;
+    let packed = Packed::parse(support::stored(&[], &[("/", &[])]).leak()).unwrap();
+    let mut tree = Tree::new(&packed, 4096);
+    tree.mount_state(b"/state", &Packed::default(), |_| Ok([])).unwrap();
+    let process = Process::with_tree(Script::default(), Vec::new(), &packed, tree);
+    let (mut guest, state) = (Guest { process, ..Guest::new() }, ROOT + 1);
+    for (folder, flags, commits) in [(ROOT, SYNC, 0), (state, 0, 0), (state, SYNC, 2)] {
+        let rights = WRITE | 1 << 2;
+        let errno =
+            guest.path(&format!("path_open {folder} 1 f {CREATE} {rights} 0 {flags} {OUT}"));
+        let (file, list) = (guest.count(errno).unwrap(), guest.iovecs(&[[0, 1]]));
+        assert_eq!(guest.write(file, &["x"]), Ok(1));
+        assert_eq!(guest.call("fd_pwrite", &[file, list, 1, 0, OUT]), 0);
+        assert_eq!(guest.host().commits, commits, "{folder} {flags}");
+    }
+    assert_eq!((guest.write(1, &["saved"]), guest.host().commits), (Ok(5), 2));
+    assert_eq!(guest.path(&format!("path_unlink_file {state} f")), 0);
+    assert_eq!((guest.write(1, &["removed"]), guest.host().commits), (Ok(7), 3));
+    assert!(!guest.process.ran_out_of_space());
 }
