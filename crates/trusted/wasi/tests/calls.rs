@@ -23,6 +23,8 @@ const PERM: u16 = 63;
 const NOTCAPABLE: u16 = 76;
 
 const READ: u64 = 1 << 1;
+const SEEK: u64 = 1 << 2;
+const TELL: u64 = 1 << 5;
 const WRITE: u64 = 1 << 6;
 const CREATE: u64 = 1;
 const TRUNCATE: u64 = 8;
@@ -494,7 +496,7 @@ fn a_state_is_committed_by_a_synced_write_and_before_output_after_a_removal() {
     let process = Process::with_tree(Script::default(), Vec::new(), &packed, tree);
     let (mut guest, state) = (Guest { process, ..Guest::new() }, ROOT + 1);
     for (folder, flags, commits) in [(ROOT, SYNC, 0), (state, 0, 0), (state, SYNC, 2)] {
-        let rights = WRITE | 1 << 2;
+        let rights = WRITE | SEEK;
         let errno =
             guest.path(&format!("path_open {folder} 1 f {CREATE} {rights} 0 {flags} {OUT}"));
         let (file, list) = (guest.count(errno).unwrap(), guest.iovecs(&[[0, 1]]));
@@ -506,4 +508,14 @@ fn a_state_is_committed_by_a_synced_write_and_before_output_after_a_removal() {
     assert_eq!(guest.path(&format!("path_unlink_file {state} f")), 0);
     assert_eq!((guest.write(1, &["removed"]), guest.host().commits), (Ok(7), 3));
     assert!(!guest.process.ran_out_of_space());
+}
+
+#[test]
+fn a_write_goes_to_its_position_which_only_the_right_to_seek_moves() {
+    let mut guest = Guest::new();
+    let file = guest.open("file", 0, READ | WRITE).unwrap();
+    assert_eq!(guest.call("fd_fdstat_set_rights", &[file, READ | WRITE | TELL, 0]), 0);
+    assert_eq!((guest.write(file, &["J"]), guest.ok("fd_tell", &[file, OUT])), (Ok(1), [1]));
+    assert_eq!(guest.call("fd_seek", &[file, 0, 0, OUT]), NOTCAPABLE);
+    assert_eq!(guest.read(file).unwrap(), "ello");
 }
